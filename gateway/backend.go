@@ -1,0 +1,142 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"fitgate/internal/engine"
+	"fitgate/internal/jsonscan"
+	"fitgate/internal/wire"
+)
+
+// A backend is one model at one site, with all that traffic has shown about it.
+type backend struct {
+	name string
+	// model is the name in the config; empty means the site's only model.
+	model string
+	site  *site
+
+	breaker breaker
+	budget  retryBudget
+	latest  atomic.Pointer[view]
+
+	inFlight atomic.Int64
+	// unreadPrompts is the size of the requests in flight that have produced nothing yet.
+	unreadPrompts atomic.Int64
+	lastOutput    moment
+	busyUntil     moment
+	// noRouteUntil ranks the backend last for a route that it has just refused.
+	noRouteUntil [wire.RouteCount]moment
+	// checkedContext is the context that Ollama showed right after a request of ours.
+	checkedContext atomic.Int64
+	// logged is the state last written to the log.
+	logged atomic.Pointer[string]
+
+	life   context.Context
+	retire context.CancelFunc
+}
+
+func newBackend(name, model string, site *site) *backend {
+	b := &backend{name: name, model: model, site: site}
+	b.life, b.retire = context.WithCancel(site.life)
+	b.breaker.reset()
+	return b
+}
+
+// A view is a backend as one survey of its site shows it.
+type view struct {
+	state   *siteState
+	kind    engine.Kind
+	version string
+	model   engine.Model
+	// modelJSON is the value of "model" in requests to the engine.
+	modelJSON []byte
+	// problem says why nothing can be sent; detail adds what only an operator may see.
+	problem, detail string
+}
+
+// identified is false until it is known which form of a request the engine needs.
+func (v *view) identified() bool { return v.state.survey != nil || v.state.mute }
+
+func (b *backend) view() *view {
+	state := b.site.state.Load()
+	if v := b.latest.Load(); v != nil && v.state == state {
+		return v
+	}
+	v := &view{state: state, kind: engine.Generic, model: engine.Model{ID: b.model}}
+	survey := cmp.Or(state.survey, &engine.Survey{Kind: engine.Generic})
+	v.kind, v.version = survey.Kind, survey.Version
+	found := survey.Find(b.model)
+	if found != nil {
+		v.model = *found
+	}
+	switch {
+	case state.down != "":
+		v.problem, v.detail = state.down, state.detail
+	case v.model.Remote || engine.IsCloudName(b.model):
+		v.problem = "Ollama would send this model's prompts to its cloud"
+	case found != nil || !v.identified():
+	case b.model == "":
+		v.problem, v.detail = "the config names no model", "set `model`; "+listModels(survey)
+	case survey.Listed:
+		// llama.cpp and others would ignore the name and let another model answer.
+		v.problem, v.detail = "the engine does not have the model", fmt.Sprintf("the config says %q; %s", b.model, listModels(survey))
+	}
+	v.modelJSON = jsonscan.Quote(v.model.ID)
+	b.latest.Store(v)
+	return v
+}
+
+func listModels(survey *engine.Survey) string {
+	const most = 10
+	var ids []string
+	for _, m := range survey.Models[:min(len(survey.Models), most)] {
+		ids = append(ids, m.ID)
+	}
+	if len(survey.Models) > most {
+		ids = append(ids, "…")
+	}
+	return "the engine lists " + cmp.Or(strings.Join(ids, ", "), "none")
+}
+
+func (b *backend) serving() bool { return !b.breaker.open.Load() && b.view().problem == "" }
+
+// reason says why the backend is not serving, or is empty. Only an operator may see it in full.
+func (b *backend) reason(full bool) string {
+	switch v := b.view(); {
+	case v.problem != "" && v.detail != "" && full:
+		return v.problem + ": " + v.detail
+	case v.problem != "":
+		return v.problem
+	case b.breaker.open.Load():
+		return b.breaker.reason(full)
+	}
+	return ""
+}
+
+// logChanges logs the backends at a site that have begun or ceased to serve.
+func (g *Gateway) logChanges(s *site) {
+	g.rebuilding.Lock() // a new site's first survey can end before its snapshot is published
+	backends := g.current.Load().backends
+	g.rebuilding.Unlock()
+	for _, b := range backends {
+		if b.site == s {
+			b.logChange()
+		}
+	}
+}
+
+func (b *backend) logChange() {
+	reason := b.reason(false)
+	if last := b.logged.Swap(&reason); last != nil && *last == reason {
+		return
+	}
+	if v := b.view(); reason == "" {
+		b.site.gateway.Log.Info("backend serving", "backend", b.name, "engine", v.kind, "model", v.model.ID)
+	} else {
+		b.site.gateway.Log.Warn("backend not serving", "backend", b.name, "reason", b.reason(true))
+	}
+}

@@ -1,0 +1,137 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+)
+
+const (
+	// tripAfter failures in a row take a backend out.
+	tripAfter = 3
+	// trialGap spaces the requests that a backend which is out gets when no other is left.
+	trialGap = 500 * time.Millisecond
+)
+
+type counter = gobreaker.TwoStepCircuitBreaker[struct{}]
+
+// A breaker takes a failing backend out. It comes back through a canary, not
+// through a client's request, which a hung engine would hold for minutes; so
+// gobreaker never half-opens by itself here, and is replaced on recovery.
+type breaker struct {
+	counter atomic.Pointer[counter]
+	open    atomic.Bool
+	// canaries is how many are in flight.
+	canaries atomic.Int32
+
+	trialRunning atomic.Bool
+	lastTrial    moment
+
+	mu       sync.Mutex
+	watching *counter // the tripped counter for which canaries are being sent
+	cause    result
+}
+
+var (
+	errFailure = errors.New("failure")
+	errNeutral = errors.New("neutral")
+	marks      = [...]error{neutral: errNeutral, success: nil, failure: errFailure}
+)
+
+func (k *breaker) reset() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.counter.Store(gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout:     math.MaxInt64 / 2,
+		ReadyToTrip: func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= tripAfter },
+		IsExcluded:  func(err error) bool { return errors.Is(err, errNeutral) },
+	}))
+	k.open.Store(false)
+}
+
+// A ticket ties an attempt to the breaker as it stood when the attempt began.
+type ticket struct {
+	counter *counter
+	// done is nil if the breaker had tripped, which makes the attempt a test of recovery.
+	done func(error)
+}
+
+func (k *breaker) begin() (t ticket) {
+	t.counter = k.counter.Load()
+	t.done, _ = t.counter.Allow()
+	return t
+}
+
+// report counts an attempt's end. The canary repeats its route and streaming.
+func (b *backend) report(t ticket, r *result, like canaryShape) {
+	mark := outcomes[r.outcome].breaker
+	if t.done != nil {
+		t.done(marks[mark])
+	}
+	switch {
+	case mark == success:
+		b.proveAlive(t)
+	case mark == failure && t.counter.State() == gobreaker.StateOpen:
+		b.trip(t.counter, r, like)
+	}
+}
+
+// proveAlive ends an outage, if the attempt began during it.
+func (b *backend) proveAlive(t ticket) {
+	if t.done == nil && b.breaker.counter.Load() == t.counter {
+		b.breaker.reset()
+		b.logChange()
+	}
+}
+
+// trip opens the breaker. After a failure that a request may have caused, it
+// leaves that to a canary, so that one client cannot take a model from everyone.
+func (b *backend) trip(tripped *counter, r *result, like canaryShape) {
+	k := &b.breaker
+	k.mu.Lock()
+	if k.counter.Load() == tripped {
+		if !r.doubtful {
+			k.cause = result{outcome: r.outcome, detail: r.detail}
+			k.open.Store(true)
+		}
+		if k.watching != tripped {
+			k.watching = tripped
+			go b.sendCanaries(tripped, like)
+		}
+	}
+	k.mu.Unlock()
+	b.logChange()
+}
+
+// claimTrial lets one request at a time through to a backend that is out.
+func (k *breaker) claimTrial() bool {
+	return !k.trialRunning.Load() && k.lastTrial.claim(time.Now(), trialGap) && k.trialRunning.CompareAndSwap(false, true)
+}
+
+func (k *breaker) state() gobreaker.State {
+	switch {
+	case !k.open.Load():
+		return gobreaker.StateClosed
+	case k.canaries.Load() > 0 || k.trialRunning.Load():
+		return gobreaker.StateHalfOpen
+	}
+	return gobreaker.StateOpen
+}
+
+func (k *breaker) reason(full bool) string {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !full {
+		return "breaker open"
+	}
+	reason := "breaker open: it " + outcomes[k.cause.outcome].message
+	if k.cause.detail != "" {
+		reason += fmt.Sprintf(" (%s)", k.cause.detail)
+	}
+	return reason
+}

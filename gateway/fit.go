@@ -1,0 +1,72 @@
+package gateway
+
+import (
+	"fmt"
+	"time"
+
+	"fitgate/internal/engine"
+)
+
+// leastUsualContext is the smallest context that Ollama gives a model unless told to.
+const leastUsualContext = 2048
+
+// checkFit makes sure that Ollama will not cut the prompt. The result is pending if it will not.
+func (a *attempt) checkFit() result {
+	b, model := a.backend, &a.view.model
+	// A loaded model may have the larger context that another client asked for,
+	// and lose it on our request. Only one seen after a request of ours is trusted.
+	context := model.Context
+	trusted := context > 0 && int64(context) == b.checkedContext.Load()
+	if !trusted {
+		context = min(context, leastUsualContext)
+	}
+	if a.canary || engine.SurelyFits(a.request, model, context) {
+		return result{}
+	}
+
+	check, err := engine.NewFitCheck(a.request, model, context)
+	if err != nil {
+		return result{outcome: clientError, message: "the prompt cannot be measured: " + err.Error()}
+	}
+	r := a.send(check.Path, [][]byte{check.Body})
+	if r.outcome == pending {
+		r = a.readBody(maxAnswer)
+	}
+	a.exchange.Close()
+	measured := r.outcome == pending
+	switch r.outcome {
+	case pending, contextLength:
+	case clientError, unsupported:
+		// A proxy may hide Ollama's own routes. If the fault is the client's, the real request will say so.
+		b.noRouteUntil[a.request.Route].set(epoch)
+		a.closeBy = time.Time{}
+	default:
+		return r
+	}
+
+	if !trusted {
+		b.site.refresh(a.ctx)
+		if context = b.view().model.Context; measured || r.outcome == contextLength {
+			b.checkedContext.Store(int64(context))
+		}
+	}
+	switch {
+	case r.outcome == contextLength:
+	case context == 0 || engine.SurelyFits(a.request, model, context):
+		return result{}
+	case (!measured || !engine.CanCheckFit(a.view.version)) && !engine.LikelyFits(a.request, context):
+	case !measured || engine.KeepWithin(a.request, a.out, context):
+		return result{}
+	}
+	return tooLong(context)
+}
+
+// tooLong uses the words by which clients recognise an overflow.
+func tooLong(context int) result {
+	limit := "too small"
+	if context > 0 {
+		limit = fmt.Sprintf("%d tokens", context)
+	}
+	return result{outcome: contextLength, message: "This model's maximum context length is " + limit +
+		", and Ollama would have cut the prompt to fit. Shorten it, or raise OLLAMA_CONTEXT_LENGTH."}
+}

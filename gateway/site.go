@@ -1,0 +1,166 @@
+package gateway
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"errors"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"fitgate/gateway/upstream"
+	"fitgate/internal/config"
+	"fitgate/internal/engine"
+)
+
+const (
+	surveyEvery     = 2 * time.Second
+	surveyWhileDown = time.Second
+	surveyGap       = 50 * time.Millisecond
+	surveyTimeout   = 6 * time.Second // longer than a dial, so that a lost host shows as one
+	// surveyWait is how long a request waits for a survey.
+	surveyWait = 2 * time.Second
+)
+
+type siteKey struct {
+	address     config.Address
+	apiKey      config.Secret
+	caDigest    [sha256.Size]byte
+	allowPublic bool
+	generic     bool
+}
+
+// A site is one engine address: its connections and what it says it serves.
+// The backends of an engine with several models share one.
+type site struct {
+	siteKey
+	gateway *Gateway
+	pool    *upstream.Pool
+	state   atomic.Pointer[siteState]
+	wake    chan struct{}
+	// nextDone is closed at the end of the next survey to start.
+	nextDone atomic.Pointer[chan struct{}]
+	life     context.Context
+	retire   context.CancelFunc
+}
+
+type siteState struct {
+	// survey is nil until the engine has first answered.
+	survey *engine.Survey
+	// down says why nothing can be sent; detail adds what only an operator may see.
+	down, detail string
+	// mute is set for a server that takes connections but has never answered a
+	// survey. It is used as a generic one for as long as that lasts.
+	mute bool
+	// offered are the models that discovery may offer. They stay while the engine
+	// is away, so that its clients are told 503 and not 404.
+	offered []string
+}
+
+func newSite(g *Gateway, key siteKey, roots *x509.CertPool) *site {
+	s := &site{siteKey: key, gateway: g, wake: make(chan struct{}, 1)}
+	s.nextDone.Store(new(make(chan struct{})))
+	s.pool = upstream.NewPool(key.address, upstream.Options{APIKey: key.apiKey, RootCAs: roots, AllowPublic: key.allowPublic})
+	s.life, s.retire = context.WithCancel(g.life)
+	context.AfterFunc(s.life, s.pool.CloseIdle)
+	if key.generic {
+		s.state.Store(&siteState{survey: &engine.Survey{Kind: engine.Generic}})
+	} else {
+		s.state.Store(&siteState{})
+		g.background.Go(s.watch)
+	}
+	return s
+}
+
+func (s *site) watch() {
+	surveyor := engine.Surveyor{Client: s.pool.Client(), BaseURL: s.address.String(), APIKey: string(s.apiKey)}
+	for {
+		done := s.nextDone.Swap(new(make(chan struct{})))
+		s.survey(surveyor)
+		close(*done)
+
+		pause := surveyEvery
+		if s.state.Load().down != "" {
+			pause = surveyWhileDown
+		}
+		// However many failing requests ask for surveys, they stay this far apart.
+		if !sleep(s.life, surveyGap) {
+			return
+		}
+		select {
+		case <-s.wake:
+		case <-time.After(pause - surveyGap):
+		case <-s.life.Done():
+			return
+		}
+	}
+}
+
+func (s *site) survey(surveyor engine.Surveyor) {
+	ctx, cancel := context.WithTimeout(s.life, surveyTimeout)
+	defer cancel()
+	last := s.state.Load()
+	survey, err := surveyor.Survey(ctx, last.survey)
+	if s.life.Err() != nil {
+		return
+	}
+	next := &siteState{survey: survey, offered: last.offered}
+	var unreachable *upstream.DialError
+	switch {
+	case errors.As(err, &unreachable):
+		next.survey, next.down, next.detail = last.survey, "unreachable", unreachable.Error()
+	case err != nil:
+		// It takes connections. Some servers answer nothing but chat, so only real requests can judge it.
+		if last.survey != nil && !last.survey.Loading {
+			next.survey = last.survey
+		}
+		next.mute = next.survey == nil
+	case survey.Loading:
+		next.down = "loading its model"
+	case strings.HasPrefix(survey.RequestID, s.gateway.idPrefix):
+		next.down, next.offered = "the address is this gateway's own", nil
+	case survey.Listed:
+		next.offered = nil
+		for _, m := range survey.Models {
+			if !m.Remote && survey.Kind != engine.Gateway {
+				next.offered = append(next.offered, m.ID)
+			}
+		}
+		slices.Sort(next.offered)
+	}
+	s.state.Store(next)
+	if !slices.Equal(next.offered, last.offered) {
+		s.gateway.rebuild(nil)
+	}
+	s.gateway.logChanges(s)
+}
+
+// resurvey asks for a survey that starts after this call. The channel is closed at its end.
+func (s *site) resurvey() <-chan struct{} {
+	done := *s.nextDone.Load()
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+	return done
+}
+
+// refresh waits, for a short while, for a fresh survey.
+func (s *site) refresh(ctx context.Context) {
+	if s.generic {
+		return
+	}
+	before := s.state.Load()
+	select {
+	case <-s.resurvey():
+	case <-time.After(surveyWait):
+		// Later requests need not wait for a server that answers no survey.
+		if before.survey == nil && before.down == "" {
+			s.state.CompareAndSwap(before, &siteState{mute: true})
+		}
+	case <-s.life.Done():
+	case <-ctx.Done():
+	}
+}
