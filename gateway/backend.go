@@ -117,20 +117,12 @@ func (b *backend) reason(full bool) string {
 	return ""
 }
 
-// logChanges logs the backends at a site that have begun or ceased to serve.
-func (g *Gateway) logChanges(s *site) {
-	g.rebuilding.Lock() // a new site's first survey can end before its snapshot is published
-	backends := g.current.Load().backends
-	g.rebuilding.Unlock()
-	for _, b := range backends {
-		if b.site == s {
-			b.logChange()
-		}
-	}
-}
-
+// logChange logs that the backend has begun or ceased to serve, if it has.
 func (b *backend) logChange() {
 	reason := b.reason(false)
+	if reason == "" && !b.view().identified() {
+		return
+	}
 	if last := b.logged.Swap(&reason); last != nil && *last == reason {
 		return
 	}

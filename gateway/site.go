@@ -131,10 +131,10 @@ func (s *site) survey(surveyor engine.Surveyor) {
 		slices.Sort(next.offered)
 	}
 	s.state.Store(next)
-	if !slices.Equal(next.offered, last.offered) {
-		s.gateway.rebuild(nil)
+	newModels := !slices.Equal(next.offered, last.offered)
+	if newModels || next.down != last.down || (next.survey == nil) != (last.survey == nil) {
+		s.gateway.siteChanged(s, newModels)
 	}
-	s.gateway.logChanges(s)
 }
 
 // resurvey asks for a survey that starts after this call. The channel is closed at its end.

@@ -37,17 +37,34 @@ type tier struct {
 	turn  atomic.Uint32 // breaks ties
 }
 
-// rebuild publishes a snapshot of cfg; nil keeps the config and takes in what discovery has found.
+// siteChanged takes in a survey that differs from the last.
+func (g *Gateway) siteChanged(s *site, newModels bool) {
+	g.rebuilding.Lock()
+	defer g.rebuilding.Unlock()
+	current := g.current.Load()
+	if newModels && slices.Contains(current.config.Discover, s.address) {
+		g.rebuildLocked(current.config)
+		return
+	}
+	for _, b := range current.backends {
+		if b.site == s {
+			b.logChange()
+		}
+	}
+}
+
+// rebuild publishes a snapshot of cfg.
 func (g *Gateway) rebuild(cfg *config.Config) {
 	g.rebuilding.Lock()
 	defer g.rebuilding.Unlock()
+	g.rebuildLocked(cfg)
+}
+
+func (g *Gateway) rebuildLocked(cfg *config.Config) {
 	if g.life.Err() != nil {
 		return
 	}
 	old := g.current.Load()
-	if cfg == nil {
-		cfg = old.config
-	}
 	b := builder{gateway: g, old: old, snapshot: &snapshot{
 		config: cfg, sites: map[siteKey]*site{}, backends: map[string]*backend{},
 		profiles: map[string]*profile{}, aliases: map[string]*profile{}, keys: newKeys(cfg.Keys),
@@ -64,6 +81,9 @@ func (g *Gateway) rebuild(cfg *config.Config) {
 	}
 	g.current.Store(b.snapshot)
 	b.retireOld()
+	for _, backend := range b.backends {
+		backend.logChange()
+	}
 }
 
 type builder struct {
@@ -103,9 +123,6 @@ func (b builder) addDiscovered() {
 			if b.profiles[model] == nil {
 				b.profiles[model] = &profile{name: model}
 				b.aliases[strings.TrimSuffix(model, ":latest")] = b.profiles[model]
-			}
-			if b.old.backends[name] == nil {
-				b.gateway.Log.Info("model found", "profile", model, "address", address.String())
 			}
 			b.profiles[model].Backends = append(b.profiles[model].Backends, name)
 		}
