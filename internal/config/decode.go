@@ -77,10 +77,6 @@ func (l *loader) decodeStruct(node *yaml.Node, out reflect.Value, key string) {
 		case key == "" && strings.HasPrefix(name, "x-"): // a place for anchors
 		case slices.Contains(unsupported, name):
 			l.report(path, "this version of fitgate cannot enforce this setting; remove it")
-		case isNull(e.value) && strings.Contains(name, ":"):
-			// Without the space, the value, perhaps a secret, is part of the key.
-			name, _, _ = strings.Cut(name, ":")
-			l.report(l.enter(key, name, e.line), "put a space after the colon")
 		default:
 			l.report(path, "unknown key; %s", suggest(name, slices.Collect(maps.Keys(fields))))
 		}
@@ -175,10 +171,17 @@ func (l *loader) entries(node *yaml.Node, key string) []entry {
 	var own, merged []entry
 	firstAt := map[string]int{}
 	for pair := range slices.Chunk(node.Content, 2) {
+		if len(l.problems) >= maxProblems {
+			break
+		}
 		name, value := pair[0], pair[1]
 		switch line, repeated := firstAt[name.Value]; {
 		case name.ShortTag() == "!!merge":
 			merged = append(merged, l.mergedEntries(value, key)...)
+		case node.Style == yaml.FlowStyle && isNull(value) && value.Value == "", strings.ContainsAny(name.Value, `"'{}[]`):
+			// A value, perhaps a secret, may have become part of the key, so the key is not shown.
+			l.problems = append(l.problems, Problem{name.Line, key, fmt.Sprintf(
+				"the entry at column %d is not `name: value`; check its colon, the space after that, and its value", name.Column)})
 		case repeated:
 			l.report(l.enter(key, name.Value, name.Line), "already written on line %d; remove or rename one", line)
 		default:

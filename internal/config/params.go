@@ -1,10 +1,11 @@
 package config
 
 import (
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"go.yaml.in/yaml/v4"
 
@@ -64,25 +65,27 @@ func (l *loader) appendJSON(dst []byte, node *yaml.Node, key string) []byte {
 	return l.appendScalarJSON(dst, node, key)
 }
 
+// appendScalarJSON types an unquoted value after expansion, so that ${TEMPERATURE} can be a number.
 func (l *loader) appendScalarJSON(dst []byte, node *yaml.Node, key string) []byte {
 	text := l.expand(node.Value, key)
-	// An unquoted value is typed after expansion, so that ${TEMPERATURE} can be a number.
-	if node.Style == 0 {
-		if jsontext.Value(text).IsValid() && jsontext.Value(text).Kind() == '0' {
-			return append(dst, text...)
-		}
-		node = &yaml.Node{Kind: yaml.ScalarNode, Value: text}
-	}
-	if !slices.Contains([]string{"!!int", "!!float", "!!bool", "!!null"}, node.ShortTag()) {
+	if node.Style != 0 {
 		return jsonscan.AppendQuote(dst, text)
 	}
-	var value any
-	err := node.Decode(&value)
-	encoded, encodeErr := json.Marshal(value)
-	if err != nil || encodeErr != nil {
-		l.report(key, "JSON has no such value; quote it or write a plain number")
+	if raw := jsontext.Value(text); raw.IsValid() && raw.Kind() == '0' {
+		return append(dst, text...) // as written, so that no digit is lost
 	}
-	return append(dst, encoded...)
+	switch word := strings.ToLower(text); word {
+	case "true", "false", "null":
+		return append(dst, word...)
+	case "", "~":
+		return append(dst, "null"...)
+	case "yes", "no", "on", "off":
+		l.report(key, "%s could be a word or a truth value; write true or false, or quote it", text)
+	}
+	if number, err := strconv.ParseFloat(text, 64); err == nil && !math.IsInf(number, 0) && !math.IsNaN(number) {
+		return strconv.AppendFloat(dst, number, 'f', -1, 64) // YAML also allows .5 and +1
+	}
+	return jsonscan.AppendQuote(dst, text)
 }
 
 func separate(dst []byte, index int) []byte {

@@ -40,7 +40,9 @@ func (k Kind) Adapt(r *wire.Request, m *Model) (done Adaptation, err error) {
 	if k == VLLM {
 		return done, nil
 	}
-	done.MayIgnoreToolChoice = k.adaptToolChoice(r)
+	if done.MayIgnoreToolChoice, err = k.adaptToolChoice(r); err != nil {
+		return done, err
+	}
 	if k == LlamaCpp {
 		adaptLlamaFormat(r)
 	} else {
@@ -61,20 +63,23 @@ func adaptOutputCap(r *wire.Request) {
 
 // adaptToolChoice narrows the tools offered, since neither llama.cpp nor Ollama
 // understands a choice by name. It reports whether a call is forced.
-func (k Kind) adaptToolChoice(r *wire.Request) (forced bool) {
+func (k Kind) adaptToolChoice(r *wire.Request) (forced bool, err error) {
 	choice := r.ToolChoice()
 	if choice.Forbidden && (k == Ollama || r.Route == wire.Messages) {
 		r.Delete("tools")
 		r.Delete("tool_choice")
 	}
 	if choice.Forbidden || choice.Only == nil {
-		return choice.Forced
+		return choice.Forced, nil
 	}
 	var kept [][]byte
 	for tool := range jsonscan.Items(r.Get("tools")) {
 		if slices.Contains(choice.Only, wire.ToolName(tool)) {
 			kept = append(kept, tool)
 		}
+	}
+	if len(kept) == 0 {
+		return false, fmt.Errorf("tool_choice names %.100q, which is not among the tools", choice.Only[0])
 	}
 	r.Set("tools", slices.Concat([]byte("["), bytes.Join(kept, []byte(",")), []byte("]")))
 	switch {
@@ -84,7 +89,7 @@ func (k Kind) adaptToolChoice(r *wire.Request) (forced bool) {
 	default:
 		r.Set("tool_choice", []byte(`"auto"`))
 	}
-	return choice.Forced
+	return choice.Forced, nil
 }
 
 // askedSchema returns the JSON Schema that a response format asks for, or nil
@@ -146,12 +151,12 @@ func (k Kind) ignored(r *wire.Request, m *Model) error {
 			return fmt.Errorf("llama.cpp ignores dimensions, and this model gives %d", m.Dimensions)
 		}
 	case jsonscan.Count(r.Get("n")) > 1:
-		return errors.New("Ollama ignores n and gives one choice; send the request n times")
+		return errors.New("ollama ignores n and gives one choice; send the request n times")
 	case !jsonscan.Empty(r.Get("previous_response_id")):
-		return errors.New("Ollama ignores previous_response_id; send the whole conversation as input")
+		return errors.New("ollama ignores previous_response_id; send the whole conversation as input")
 	case r.Route == wire.Completions:
 		if schema, _ := askedSchema(r.Get("response_format")); schema != nil {
-			return errors.New("Ollama ignores response_format on /v1/completions; use /v1/chat/completions")
+			return errors.New("ollama ignores response_format on /v1/completions; use /v1/chat/completions")
 		}
 	case m.Lacks("vision") && m.Lacks("audio") && hasImage(r):
 		return errors.New("this model takes no images or audio, and Ollama would answer without them")
