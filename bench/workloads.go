@@ -27,8 +27,8 @@ import (
 type workload struct {
 	name        string
 	connections int
-	// line is repeated to make a prompt of promptSize bytes.
-	line       string
+	// line is called until there is a prompt of promptSize bytes.
+	line       func(*rand.Rand) string
 	promptSize int
 	// stream makes the unit of cost a token, not a request.
 	stream bool
@@ -37,11 +37,21 @@ type workload struct {
 	limit, limitMiB float64
 }
 
-const (
-	prose = "The engine answered late, so the “triage” request went to the second node instead, and no one noticed.\n"
-	// Alerts pasted into a prompt put an escaped quote in every few bytes.
-	alerts = `{"event_type":"alert","src_ip":"192.0.2.10","dest_port":443,"alert":{"signature":"ET POLICY","severity":2}}` + "\n"
-)
+var words = strings.Fields("the engine answered late, so a “triage” request went to node two instead and no one noticed it")
+
+// Lines vary, so that a branch predictor cannot learn the prompt.
+func prose(random *rand.Rand) (line string) {
+	for range 3 + random.IntN(30) {
+		line += words[random.IntN(len(words))] + " "
+	}
+	return line + "\n"
+}
+
+// Alerts pasted into a prompt put an escaped quote in every few bytes.
+func alerts(random *rand.Rand) string {
+	return fmt.Sprintf(`{"event_type":"alert","src_ip":"192.0.2.%d","dest_port":%d,"alert":{"signature":%q,"severity":2}}`+"\n",
+		random.IntN(256), random.IntN(2000), words[random.IntN(len(words))])
+}
 
 var workloads = []workload{
 	{name: "1 KB requests, 32 connections", connections: 32, line: prose, promptSize: 1 << 10, limit: 2},
@@ -117,7 +127,11 @@ func (w workload) startEngine() (*sim.Engine, error) {
 
 // client returns a function that makes one request, checks its answer and counts its units.
 func (w workload) client(p *proxy) func(context.Context, *atomic.Int64) error {
-	prompt := jsonscan.Quote(strings.Repeat(w.line, w.promptSize/len(w.line)))
+	var text []byte
+	for random := rand.New(rand.NewPCG(3, 4)); len(text) < w.promptSize; {
+		text = append(text, w.line(random)...)
+	}
+	prompt := jsonscan.AppendQuote(nil, text)
 	url := "http://" + p.address + "/v1/chat/completions"
 	body := fmt.Appendf(nil, `{"messages":[{"role":"user","content":%s}],"model":%q,"max_tokens":256,"stream":%t}`, prompt, p.model, w.stream)
 	if w.vectors > 0 {

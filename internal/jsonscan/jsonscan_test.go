@@ -3,6 +3,7 @@ package jsonscan
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -24,13 +25,16 @@ func libraryValid(data []byte) bool {
 var space = rapid.SampledFrom([]string{"", "", "", " ", "\r\n\t"})
 
 func drawValue(t *rapid.T, depth int) string {
-	kind := rapid.IntRange(0, min(3, depth+1)).Draw(t, "kind")
+	kind := rapid.IntRange(-1, min(3, depth+1)).Draw(t, "kind")
 	switch kind {
+	case -1:
+		numbers := rapid.SampledFrom([]string{"0", "-0.021657845", " 10", "1.5e-07", "0E+1", "3e2"})
+		return "[" + strings.Join(rapid.SliceOfN(numbers, 0, 20).Draw(t, "numbers"), ",") + "]"
 	case 0:
 		return rapid.SampledFrom([]string{"null", "true", "false", "0", "-0.5", "1.0", "9007199254740993", "2E-7"}).Draw(t, "word")
 	case 1:
 		parts := rapid.SampledFrom([]string{"a", "plain text", `\"`, `\\`, `\n`, `\u00e9`, `\ud800`, "é", "語", "}", " !#[]"})
-		return `"` + strings.Join(rapid.SliceOfN(parts, 0, 12).Draw(t, "text"), "") + `"`
+		return `"` + strings.Join(rapid.SliceOfN(parts, 0, 30).Draw(t, "text"), "") + `"`
 	}
 	items := make([]string, rapid.IntRange(0, 3).Draw(t, "items"))
 	for i := range items {
@@ -158,12 +162,21 @@ func TestParseRefuses(t *testing.T) {
 	}
 }
 
-func BenchmarkPrompt(b *testing.B) {
-	for name, line := range map[string]string{
-		"prose":  `The engine answered late, so the request went to the second node instead.\n`,
-		"quoted": `{\"src\":\"192.0.2.1\",\"port\":443,\"ok\":true}\n`,
+func BenchmarkValidate(b *testing.B) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for name, c := range map[string]struct {
+		open, close string
+		next        func() string
+	}{
+		"prose":  {`"`, `"`, func() string { return strings.Repeat("word ", random.IntN(40)) + `\n` }},
+		"quoted": {`"`, `"`, func() string { return `\"` + strings.Repeat("k", random.IntN(12)) + `\":` }},
+		"vector": {`[`, `0]`, func() string { return fmt.Sprint(float32(random.NormFloat64()/32), ",") }},
 	} {
-		data := []byte(`{"messages":[{"content":"` + strings.Repeat(line, 256<<10/len(line)) + `"}]}`)
+		data := []byte(c.open)
+		for len(data) < 256<<10 {
+			data = append(data, c.next()...)
+		}
+		data = append(data, c.close...)
 		for scanner, check := range map[string]func([]byte) bool{"jsonscan": valid, "jsontext": libraryValid} {
 			b.Run(name+"/"+scanner, func(b *testing.B) {
 				b.SetBytes(int64(len(data)))

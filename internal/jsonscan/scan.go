@@ -54,6 +54,9 @@ func (s *Scanner) Value() []byte {
 		}
 	case '[':
 		for items := s.Array(); items.Next(s); {
+			if c := s.Peek(); c == '-' || c-'0' <= 9 {
+				s.skipNumbers()
+			}
 			s.Value()
 		}
 	case 't':

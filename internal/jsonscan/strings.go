@@ -19,17 +19,22 @@ func special(word uint64) uint64 {
 	return (quoteOrControl | backslash) &^ word & highBits
 }
 
+// Escapes closer than denseEscapes bytes hand the next denseRun bytes to the machine.
+const (
+	denseEscapes = 24
+	denseRun     = 1024
+)
+
 // skipString consumes the string at the cursor, eight bytes at a time, and
 // reports whether it holds an escape.
 func (s *Scanner) skipString() (escaped bool) {
 	data, i := s.data, s.pos+1
-	for {
-		for i+8 <= len(data) {
-			if found := special(binary.LittleEndian.Uint64(data[i:])); found != 0 {
+	for lastEscape := -denseEscapes; ; {
+		for ; i < len(data)-8; i += 8 {
+			if found := special(binary.LittleEndian.Uint64(data[i : i+8])); found != 0 {
 				i += bits.TrailingZeros64(found) / 8
 				break
 			}
-			i += 8
 		}
 		if i >= len(data) {
 			s.pos = len(data)
@@ -39,7 +44,7 @@ func (s *Scanner) skipString() (escaped bool) {
 		switch c := data[i]; {
 		case c == '"':
 			s.pos = i + 1
-			return escaped
+			return lastEscape >= 0
 		case c == '\\':
 			n := escapeLength(data[i:])
 			if n == 0 {
@@ -47,8 +52,13 @@ func (s *Scanner) skipString() (escaped bool) {
 				s.fail("a valid escape")
 				return false
 			}
+			// Two in a row are a paragraph's end, and say nothing of what follows.
+			if gap := i - lastEscape; 2 < gap && gap < denseEscapes {
+				_, checked := insideString.run(data[i:min(i+denseRun, len(data))])
+				n = max(n, checked)
+			}
+			lastEscape = i
 			i += n
-			escaped = true
 		case c < ' ':
 			s.pos = i
 			s.fail("an escape in place of the control character")
@@ -59,22 +69,15 @@ func (s *Scanner) skipString() (escaped bool) {
 	}
 }
 
-var shortEscape = [256]bool{'"': true, '\\': true, '/': true, 'b': true, 'f': true, 'n': true, 'r': true, 't': true}
-
-var hexDigit = func() (table [256]bool) {
-	for _, c := range "0123456789abcdefABCDEF" {
-		table[c] = true
-	}
-	return table
-}()
-
 // escapeLength measures the escape that text starts with; 0 means invalid.
 func escapeLength(text []byte) int {
-	if len(text) >= 2 && shortEscape[text[1]] {
-		return 2
-	}
-	if len(text) >= 6 && text[1] == 'u' && hexDigit[text[2]] && hexDigit[text[3]] && hexDigit[text[4]] && hexDigit[text[5]] {
-		return 6
+	s := start
+	for i, c := range text {
+		if s = state(insideString[c] >> s & stateMask); s == start {
+			return i + 1
+		} else if s == stuck {
+			break
+		}
 	}
 	return 0
 }
