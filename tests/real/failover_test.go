@@ -73,7 +73,8 @@ func TestNoRequestFailsWhenAnEngineIsKilled(t *testing.T) {
 		}
 
 		awaitAnswers(victim, survivor)
-		awaitInFlight(t, g, victim, 2)
+		victim.signal(syscall.SIGSTOP) // so that what is seen in flight is still there for the kill
+		awaitInFlight(t, g, victim, 3)
 		victim.kill()
 		g.AwaitServing(victim.kind, false)
 		awaitAnswers(survivor)
@@ -81,8 +82,9 @@ func TestNoRequestFailsWhenAnEngineIsKilled(t *testing.T) {
 		awaitAnswers(victim, survivor)
 		stop()
 		users.Wait()
-		if cut := count(g, "attempts", victim.kind, "outcome", "cut"); cut == 0 || rescued.Load() < int64(cut) {
-			t.Errorf("want the kill to cut requests off, and each to be answered again; %d were cut and %d answered again", cut, rescued.Load())
+		// One of the three may have had its answer on the way.
+		if n := rescued.Load(); n < 2 {
+			t.Errorf("want the requests in flight to be answered on a later attempt, but %d were", n)
 		}
 	})
 }
