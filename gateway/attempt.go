@@ -55,8 +55,8 @@ type attemptState struct {
 // run returns with the attempt ended, or pending: its stream has real output, and relay must follow.
 func (a *attempt) run(b *backend) {
 	a.attemptState, a.out = attemptState{backend: b, view: b.view()}, a.out[:0]
-	if !a.view.identified() {
-		b.site.refresh(a.ctx)
+	if !a.view.identified() || a.view.state.unsure {
+		b.site.identify(a.ctx)
 		a.view = b.view()
 	}
 	defer a.request.Undo(a.request.Edits())
@@ -181,12 +181,12 @@ func (a *attempt) interrupted(err error) result {
 // end settles the attempt's accounts with its backend. It runs once for each attempt made.
 func (a *attempt) end(r result) {
 	b := a.backend
-	r.backend, r.doubtful = b, r.doubtful && !a.canary
+	r.backend = b
 	a.result = r
 	a.exchange.Close()
 	a.promptWasRead()
 	b.inFlight.Add(-1)
-	b.report(a.ticket, &a.result, canaryShape{a.request.Route, a.request.Stream})
+	b.report(a)
 	switch r.outcome {
 	case answered, toolIgnored:
 		b.lastOutput.set(time.Now())

@@ -30,6 +30,8 @@ type backend struct {
 	busyUntil     moment
 	// noRouteUntil ranks the backend last for a route that it has just refused.
 	noRouteUntil [wire.RouteCount]moment
+	// provenRoute is 1 more than the route of the last success; 0 before the first.
+	provenRoute atomic.Uint32
 	// checkedContext is the context that Ollama showed right after a request of ours.
 	checkedContext atomic.Int64
 	// logged is the state last written to the log.

@@ -67,17 +67,18 @@ func (k *breaker) begin() (t ticket) {
 	return t
 }
 
-// report counts an attempt's end. The canary repeats its route and streaming.
-func (b *backend) report(t ticket, r *result, like canaryShape) {
-	mark := outcomes[r.outcome].breaker
+// report counts an attempt's end.
+func (b *backend) report(a *attempt) {
+	t, mark := a.ticket, outcomes[a.result.outcome].breaker
 	if t.done != nil {
 		t.done(marks[mark])
 	}
 	switch {
 	case mark == success:
+		b.provenRoute.Store(uint32(a.request.Route) + 1)
 		b.proveAlive(t)
-	case mark == failure && t.counter.State() == gobreaker.StateOpen:
-		b.trip(t.counter, r, like)
+	case mark == failure && !a.canary && t.counter.State() == gobreaker.StateOpen:
+		b.trip(t.counter, &a.result, canaryShape{a.request.Route, a.request.Stream})
 	}
 }
 
@@ -89,20 +90,29 @@ func (b *backend) proveAlive(t ticket) {
 	}
 }
 
-// trip opens the breaker. After a failure that a request may have caused, it
+// trip opens the breaker. Where the request or its route may be to blame, it
 // leaves that to a canary, so that one client cannot take a model from everyone.
-func (b *backend) trip(tripped *counter, r *result, like canaryShape) {
+func (b *backend) trip(tripped *counter, r *result, failed canaryShape) {
+	shapes := b.canariesFor(failed, r.outcome)
+	if !r.doubtful && len(shapes) == 1 {
+		b.convict(tripped, r)
+	}
+	k := &b.breaker
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.counter.Load() == tripped && k.watching != tripped {
+		k.watching = tripped
+		go b.sendCanaries(tripped, shapes)
+	}
+}
+
+// convict opens the breaker, unless the backend has recovered since the counter tripped.
+func (b *backend) convict(tripped *counter, r *result) {
 	k := &b.breaker
 	k.mu.Lock()
 	if k.counter.Load() == tripped {
-		if !r.doubtful {
-			k.cause = result{outcome: r.outcome, detail: r.detail}
-			k.open.Store(true)
-		}
-		if k.watching != tripped {
-			k.watching = tripped
-			go b.sendCanaries(tripped, like)
-		}
+		k.cause = result{outcome: r.outcome, detail: r.detail}
+		k.open.Store(true)
 	}
 	k.mu.Unlock()
 	b.logChange()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"fitgate/internal/config"
+	"fitgate/internal/engine"
 	"fitgate/internal/wire"
 )
 
@@ -19,10 +20,27 @@ const (
 	canaryPatience = 10 * time.Minute
 )
 
-// canaryShape is the kind of request that failed, which the model is known to be asked.
+// A canaryShape is a kind of request that the backend is known to be sent.
 type canaryShape struct {
 	route  wire.Route
 	stream bool
+}
+
+// canariesFor returns the shapes by which to judge a backend after a failure:
+// that of the failed request and, where the server may simply choke on a route
+// that it lacks, one that it should have.
+func (b *backend) canariesFor(failed canaryShape, how outcome) []canaryShape {
+	own, proven := wire.Route(b.provenRoute.Load()-1), b.provenRoute.Load() > 0
+	if !proven {
+		own = failed.route
+		if b.view().kind == engine.Generic {
+			own = wire.Chat
+		}
+	}
+	if own == failed.route || how == unreachable || (how == unavailable && !proven) {
+		return []canaryShape{failed}
+	}
+	return []canaryShape{failed, {route: own}}
 }
 
 var canaryBodies = [wire.RouteCount]string{
@@ -44,7 +62,7 @@ func (s canaryShape) body() []byte {
 
 // sendCanaries runs until the tripped counter has been replaced. Canaries
 // overlap, so that one held by a hung engine does not hide its return.
-func (b *backend) sendCanaries(tripped *counter, like canaryShape) {
+func (b *backend) sendCanaries(tripped *counter, shapes []canaryShape) {
 	ctx, cancel := context.WithCancel(b.life)
 	defer cancel()
 	var patientOneOut atomic.Bool
@@ -64,7 +82,7 @@ func (b *backend) sendCanaries(tripped *counter, like canaryShape) {
 					patience = canaryPatience
 					defer patientOneOut.Store(false)
 				}
-				b.sendCanary(ctx, like, patience)
+				b.judge(ctx, tripped, shapes, patience)
 			}()
 		}
 		if !sleep(ctx, 100*time.Millisecond) {
@@ -73,11 +91,29 @@ func (b *backend) sendCanaries(tripped *counter, like canaryShape) {
 	}
 }
 
-func (b *backend) sendCanary(ctx context.Context, like canaryShape, patience time.Duration) {
+// judge closes the breaker if a canary is answered, and otherwise opens it.
+func (b *backend) judge(ctx context.Context, tripped *counter, shapes []canaryShape, patience time.Duration) {
 	b.breaker.canaries.Add(1)
 	defer b.breaker.canaries.Add(-1)
+	r := b.sendCanary(ctx, shapes[0], patience)
+	switch r.outcome {
+	case clientError, contextLength, unsupported, busy, slow:
+		// An engine that finds fault with the request, or is busy with others, is alive.
+		b.proveAlive(ticket{counter: tripped})
+	}
+	if outcomes[r.outcome].breaker != failure {
+		return
+	}
+	for _, shape := range shapes[1:] {
+		b.sendCanary(ctx, shape, patience)
+	}
+	b.convict(tripped, &r)
+}
+
+// sendCanary closes the breaker, as any request would, if it is answered.
+func (b *backend) sendCanary(ctx context.Context, shape canaryShape, patience time.Duration) result {
 	var request wire.Request
-	if err := request.Parse(like.route, like.body()); err != nil {
+	if err := request.Parse(shape.route, shape.body()); err != nil {
 		panic(err) // the bodies are constants
 	}
 	a := attempt{ctx: ctx, request: &request, canary: true}
@@ -85,9 +121,5 @@ func (b *backend) sendCanary(ctx context.Context, like canaryShape, patience tim
 	if a.run(b); a.result.outcome == pending {
 		a.relay(io.Discard)
 	}
-	// An engine that finds fault with the request, or is busy with others, is alive.
-	switch a.result.outcome {
-	case clientError, contextLength, unsupported, busy, slow:
-		b.proveAlive(a.ticket)
-	}
+	return a.result
 }

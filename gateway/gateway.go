@@ -73,9 +73,7 @@ type moment struct{ sinceEpoch atomic.Int64 }
 var epoch = time.Now().Add(-24 * time.Hour)
 
 func (m *moment) set(t time.Time) { m.sinceEpoch.Store(int64(t.Sub(epoch))) }
-func (m *moment) get() time.Time  { return epoch.Add(time.Duration(m.sinceEpoch.Load())) }
 
-// after is get().After(t), in the form that the hot path can afford.
 func (m *moment) after(t time.Time) bool { return m.sinceEpoch.Load() > int64(t.Sub(epoch)) }
 
 // claim sets the moment to now if at least gap has passed, for one caller only.

@@ -88,7 +88,7 @@ var outcomes = [outcomeCount]struct {
 	modelMissing:  {"model_missing", elsewhere, failure, http.StatusServiceUnavailable, "does not have its model"},
 	backendAuth:   {"backend_auth", elsewhere, failure, http.StatusBadGateway, "refused the gateway's credentials; check its api_key"},
 
-	noBackend:     {name: "no_backend", status: http.StatusServiceUnavailable},
+	noBackend:     {name: "no_backend", next: elsewhere, status: http.StatusServiceUnavailable},
 	unauthorized:  {name: "invalid_api_key", status: http.StatusUnauthorized},
 	forbidden:     {name: "forbidden", status: http.StatusForbidden},
 	unknownModel:  {name: "model_not_found", status: http.StatusNotFound},

@@ -60,7 +60,7 @@ func (a *attempt) diagnose(status int, body []byte) result {
 		status = engine.StatusOf(said)
 	}
 	fault, phrase := engine.Diagnose(status, said)
-	r := result{outcome: outcomeOfFault[fault], detail: "HTTP " + strconv.Itoa(status), doubtful: fault == engine.Crashed}
+	r := result{outcome: outcomeOfFault[fault], detail: "HTTP " + strconv.Itoa(status), doubtful: fault == engine.Crashed || status == http.StatusForbidden}
 	if phrase != "" {
 		r.detail += ": " + phrase
 	}

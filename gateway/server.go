@@ -122,7 +122,8 @@ func (g *Gateway) awaitDiscovery() {
 	var addresses []string
 	for _, address := range s.config.Discover {
 		addresses = append(addresses, address.String())
-		looks.Go(func() { s.sites[siteKey{address: address}].refresh(g.life) })
+		site := s.sites[siteKey{address: address}]
+		looks.Go(func() { site.await(g.life, site.firstDone, surveyWait) })
 	}
 	looks.Wait()
 	if len(g.current.Load().profiles) == 0 {

@@ -41,9 +41,10 @@ type site struct {
 	state   atomic.Pointer[siteState]
 	wake    chan struct{}
 	// nextDone is closed at the end of the next survey to start.
-	nextDone atomic.Pointer[chan struct{}]
-	life     context.Context
-	retire   context.CancelFunc
+	nextDone  atomic.Pointer[chan struct{}]
+	firstDone <-chan struct{}
+	life      context.Context
+	retire    context.CancelFunc
 }
 
 type siteState struct {
@@ -54,6 +55,8 @@ type siteState struct {
 	// mute is set for a server that takes connections but has never answered a
 	// survey. It is used as a generic one for as long as that lasts.
 	mute bool
+	// unsure is set if that is only because it, or a proxy before it, is unavailable for now.
+	unsure bool
 	// offered are the models that discovery may offer. They stay while the engine
 	// is away, so that its clients are told 503 and not 404.
 	offered []string
@@ -62,6 +65,7 @@ type siteState struct {
 func newSite(g *Gateway, key siteKey, roots *x509.CertPool) *site {
 	s := &site{siteKey: key, gateway: g, wake: make(chan struct{}, 1)}
 	s.nextDone.Store(new(make(chan struct{})))
+	s.firstDone = *s.nextDone.Load()
 	s.pool = upstream.NewPool(key.address, upstream.Options{APIKey: key.apiKey, RootCAs: roots, AllowPublic: key.allowPublic})
 	s.life, s.retire = context.WithCancel(g.life)
 	context.AfterFunc(s.life, s.pool.CloseIdle)
@@ -117,6 +121,7 @@ func (s *site) survey(surveyor engine.Surveyor) {
 			next.survey = last.survey
 		}
 		next.mute = next.survey == nil
+		next.unsure = next.mute && errors.Is(err, engine.ErrUnavailable)
 	case survey.Loading:
 		next.down = "loading its model"
 	case strings.HasPrefix(survey.RequestID, s.gateway.idPrefix):
@@ -132,7 +137,7 @@ func (s *site) survey(surveyor engine.Surveyor) {
 	}
 	s.state.Store(next)
 	newModels := !slices.Equal(next.offered, last.offered)
-	if newModels || next.down != last.down || (next.survey == nil) != (last.survey == nil) {
+	if newModels || next.down != last.down || next.mute != last.mute || (next.survey == nil) != (last.survey == nil) {
 		s.gateway.siteChanged(s, newModels)
 	}
 }
@@ -149,17 +154,24 @@ func (s *site) resurvey() <-chan struct{} {
 
 // refresh waits, for a short while, for a fresh survey.
 func (s *site) refresh(ctx context.Context) {
-	if s.generic {
-		return
+	if !s.generic {
+		s.await(ctx, s.resurvey(), surveyWait)
 	}
-	before := s.state.Load()
+}
+
+// identify waits until the engine has had its chance to say what it is, since a
+// request in the wrong engine's form can be answered wrongly.
+func (s *site) identify(ctx context.Context) {
+	s.await(ctx, s.firstDone, surveyTimeout+time.Second)
+	if s.state.Load().unsure {
+		s.refresh(ctx)
+	}
+}
+
+func (s *site) await(ctx context.Context, survey <-chan struct{}, limit time.Duration) {
 	select {
-	case <-s.resurvey():
-	case <-time.After(surveyWait):
-		// Later requests need not wait for a server that answers no survey.
-		if before.survey == nil && before.down == "" {
-			s.state.CompareAndSwap(before, &siteState{mute: true})
-		}
+	case <-survey:
+	case <-time.After(limit):
 	case <-s.life.Done():
 	case <-ctx.Done():
 	}

@@ -41,7 +41,7 @@ func (r *rig) holdStream() (rest func(until string), release func()) {
 		case <-turn.HTTP.Context().Done():
 		}
 	}))
-	lines := r.openLines(streamed)
+	lines := r.openLines()
 	return func(until string) { readUntil(r.t, lines, until) }, func() { close(released) }
 }
 

@@ -311,7 +311,7 @@ func TestRow37BusyIsNotDead(t *testing.T) {
 	go func(lines interface{ Scan() bool }) {
 		for lines.Scan() {
 		}
-	}(r.openLines(streamed))
+	}(r.openLines())
 	for range 4 {
 		r.wantStream("b", 2)
 	}

@@ -2,10 +2,13 @@ package tests
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -98,7 +101,7 @@ func TestFewestInFlightWins(t *testing.T) {
 
 	r.a.Script(func(turn *sim.Turn) { turn.Say(1); turn.Hang() })
 	for r.a.Count() == 5 {
-		r.openLines(streamed)
+		r.openLines()
 	}
 	r.awaitMetric(`fitgate_backend_in_flight{backend="b"}`, 0)
 	for range 10 {
@@ -210,7 +213,7 @@ func TestServerThatAnswersOnlyChat(t *testing.T) {
 		"500":     func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) },
 		"a page":  func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html></html>") },
 		"closes":  func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
-		"silence": func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+		"silence": func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body); <-r.Context().Done() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -220,9 +223,19 @@ func TestServerThatAnswersOnlyChat(t *testing.T) {
 			mux.Handle("POST /llm"+chatPath, http.StripPrefix("/llm", chat))
 			server := httptest.NewServer(mux)
 			t.Cleanup(server.Close)
-			r := rig{t: t, Gateway: harness.Serve(t, "backends: {a: {url: %q, model: m}}\nprofiles: {p: {backends: [a]}}", server.URL+"/llm/v1")}
+			r := rig{t: t, Gateway: harness.Serve(t, "backends: {a: {url: %q, model: m}}\nprofiles: {p: {backends: [a], timeouts: {total: 2s}}}", server.URL+"/llm/v1")}
 			r.wantFrom(r.Post(chatPath, whole), "a", 1)
 			r.wantStream("a", 1)
+
+			// However it chokes on another route, that does not take it from those who chat.
+			for range 3 {
+				if reply := r.Post("/v1/embeddings", whole); reply.Status < http.StatusBadRequest {
+					t.Errorf("got %d %s", reply.Status, reply.Body)
+				}
+				if a := r.Status().Backends["a"]; !a.Serving {
+					t.Fatal(a.Reason)
+				}
+			}
 		})
 	}
 }
@@ -245,6 +258,36 @@ func TestBackendThatIsDownAtStart(t *testing.T) {
 	}
 	harness.Eventually(t, "it serves", func() bool { return g.Post(chatPath, with(whole, `"max_completion_tokens":5`)).Status == http.StatusOK })
 	wantContains(t, string(e.Turns()[0].Body), `"max_tokens":5`) // recognised before its first request
+}
+
+func TestRequestWaitsToLearnWhatTheEngineIs(t *testing.T) {
+	t.Parallel()
+	ollama := startEngine(t, sim.Options{Kind: engine.Ollama})
+	var up atomic.Bool
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case strings.HasPrefix(r.URL.Path, "/slow"):
+			if r.URL.Path == "/slow/v1/models" {
+				time.Sleep(3 * time.Second)
+			}
+			http.StripPrefix("/slow", ollama).ServeHTTP(w, r)
+		case up.Load():
+			ollama.ServeHTTP(w, r)
+		default:
+			w.WriteHeader(http.StatusBadGateway)
+		}
+	}))
+	t.Cleanup(front.Close)
+	g := harness.Serve(t, `
+backends: {proxied: {url: %q, model: sim}, slow: {url: %[2]q, model: sim}, wrong: {url: %[2]q, model: other}}
+profiles: {proxied: {backends: [proxied]}, slow: {backends: [wrong], fallback: [slow]}}`, front.URL, front.URL+"/slow")
+	for _, profile := range []string{"slow", "proxied"} {
+		up.Store(profile == "proxied")
+		reply := g.Post(chatPath, `{"model":"`+profile+`","max_completion_tokens":5}`)
+		if got := string(lastTurn(t, ollama).Body); reply.Backend() != profile || got != `{"model":"sim","max_tokens":5}` {
+			t.Errorf("%s: %d from %s, which got %s", profile, reply.Status, reply.Backend(), got)
+		}
+	}
 }
 
 func TestDiscoveryOffersEachLocalModelAndKeepsLooking(t *testing.T) {

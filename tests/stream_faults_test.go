@@ -191,16 +191,16 @@ func TestNoTokenWaitsForTheNext(t *testing.T) {
 			<-seen
 		}
 	})
-	lines := r.openLines(streamed)
+	lines := r.openLines()
 	for range 5 {
 		readUntil(t, lines, "data: ")
 		seen <- true
 	}
 }
 
-func (r *rig) openLines(request string) *bufio.Scanner {
+func (r *rig) openLines() *bufio.Scanner {
 	r.t.Helper()
-	resp, err := r.Open(r.t.Context(), http.MethodPost, chatPath, request) //nolint:bodyclose // closed in Cleanup
+	resp, err := r.Open(r.t.Context(), http.MethodPost, chatPath, streamed)
 	if err != nil {
 		r.t.Fatal(err)
 	}
@@ -226,7 +226,7 @@ func TestRow12PingsKeepASilentStreamOpen(t *testing.T) {
 	r := newRig(t, fallback+", ping: 50ms")
 	step := make(chan bool)
 	r.a.Script(once(func(turn *sim.Turn) { <-step; turn.Drop() }))
-	lines := r.openLines(streamed)
+	lines := r.openLines()
 	readUntil(t, lines, ": ping")
 	readUntil(t, lines, ": ping")
 	r.a.Script(func(turn *sim.Turn) { turn.Say(1); <-step; turn.Finish(); turn.Done() })
@@ -237,7 +237,7 @@ func TestRow12PingsKeepASilentStreamOpen(t *testing.T) {
 	readUntil(t, lines, "[DONE]")
 
 	r.a.Script(func(turn *sim.Turn) { <-step; turn.Refuse(http.StatusBadRequest, "too late for a status") })
-	lines = r.openLines(streamed)
+	lines = r.openLines()
 	step <- true
 	readUntil(t, lines, `data: {"error":{"message":"too late for a status"`)
 }
@@ -293,7 +293,7 @@ func TestSlowReaderHoldsTheEngineBackAndNoOneElse(t *testing.T) {
 		turn.Finish()
 		turn.Done()
 	}))
-	lines := r.openLines(streamed)
+	lines := r.openLines()
 	for last := int64(-1); last != written.Load(); time.Sleep(2500 * time.Millisecond) { // longer than the stall limit
 		last = written.Load()
 	}

@@ -119,8 +119,10 @@ func (s *show) play(ctx context.Context) error {
 	}
 	for round := 0; ctx.Err() == nil; round++ {
 		for _, act := range acts[min(round, 1):] {
-			if ctx.Err() != nil {
+			select {
+			case <-ctx.Done():
 				return nil
+			default:
 			}
 			fmt.Fprintf(s.Out, "\n%s\n", act.line)
 			if err := act.cue(); err != nil {

@@ -105,8 +105,11 @@ func (k Kind) plainName(name string) string {
 	return name
 }
 
-// ErrNoAnswer means that the server is up but failed to say what it is.
-var ErrNoAnswer = errors.New("the server could not describe itself")
+// Ways in which a server that is up can fail to say what it is.
+var (
+	ErrUnavailable = errors.New("the server is unavailable")
+	ErrNoAnswer    = errors.New("the server failed to describe itself")
+)
 
 // Surveyor asks one address what it is. None of its requests loads a model,
 // wakes a sleeping server or waits on the inference loop.
@@ -157,8 +160,8 @@ func (s Surveyor) Survey(ctx context.Context, last *Survey) (*Survey, error) {
 	if reply.status == http.StatusServiceUnavailable && bytes.Contains(reply.body, []byte("Loading model")) {
 		return &Survey{Kind: LlamaCpp, Loading: true}, nil
 	}
-	if reply.failed() {
-		return nil, ErrNoAnswer
+	if err := reply.failure(); err != nil {
+		return nil, err
 	}
 	for _, m := range list.Data {
 		if m.ID == "" {
@@ -211,10 +214,7 @@ func (s Surveyor) version(ctx context.Context, path string) (string, error) {
 		Version string `json:"version"`
 	}
 	reply, err := s.ask(ctx, path, nil, &answer)
-	if err == nil && reply.failed() {
-		err = ErrNoAnswer
-	}
-	return answer.Version, err
+	return answer.Version, cmp.Or(err, reply.failure())
 }
 
 type reply struct {
@@ -223,9 +223,15 @@ type reply struct {
 	body   []byte
 }
 
-// failed tells a server in trouble from one that merely lacks the route.
-func (r reply) failed() bool {
-	return r.status == http.StatusTooManyRequests || (r.status >= 500 && r.status != http.StatusNotImplemented)
+// failure tells a server in trouble from one that merely lacks the route.
+func (r reply) failure() error {
+	switch {
+	case r.status == http.StatusTooManyRequests || r.status > http.StatusNotImplemented:
+		return ErrUnavailable
+	case r.status == http.StatusInternalServerError:
+		return ErrNoAnswer
+	}
+	return nil
 }
 
 const maxSurveyBody = 16 << 20

@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -29,17 +31,14 @@ func (s Surveyor) surveyOllama(ctx context.Context, last *Survey) (*Survey, erro
 	}
 	var installed, loaded ollamaList
 	reply, err := s.ask(ctx, "/api/tags", nil, &installed)
-	switch {
-	case err != nil:
-		return nil, err
-	case reply.failed():
-		return nil, ErrNoAnswer
-	case reply.status != http.StatusOK:
-		return nil, nil
+	if err != nil || reply.status != http.StatusOK {
+		return nil, cmp.Or(err, reply.failure())
 	}
 	// Without this list every model counts as unloaded, which is the careful guess.
 	_, _ = s.ask(ctx, "/api/ps", nil, &loaded)
 
+	// Requests wait for a first survey, so a long list of models is described over several.
+	detailsUntil := time.Now().Add(time.Second)
 	survey := &Survey{Kind: Ollama, Version: version, Listed: true}
 	for _, entry := range installed.Models {
 		m := Model{ID: entry.Name, Digest: entry.Digest, Unloaded: true, Remote: entry.RemoteHost != "" || IsCloudName(entry.Name)}
@@ -50,7 +49,7 @@ func (s Surveyor) surveyOllama(ctx context.Context, last *Survey) (*Survey, erro
 		}
 		if known := last.Find(m.ID); known != nil && known.Digest == m.Digest && known.Preamble > 0 {
 			m.MaxContext, m.Capabilities, m.Preamble = known.MaxContext, known.Capabilities, known.Preamble
-		} else if !m.Remote {
+		} else if !m.Remote && time.Now().Before(detailsUntil) {
 			s.addOllamaDetails(ctx, &m)
 		}
 		survey.Models = append(survey.Models, m)
