@@ -419,7 +419,7 @@ func TestRequestThatDraws500sTakesNoBackendOut(t *testing.T) {
 	r := newRig(t, alone)
 	r.a.Script(func(turn *sim.Turn) {
 		if turn.Request.Get("top_n") != nil {
-			turn.Refuse(http.StatusInternalServerError, "vector::_M_default_append")
+			turn.Refuse(http.StatusInternalServerError, "vector::_M_range_check")
 		} else {
 			turn.Answer()
 		}

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -45,6 +44,7 @@ func (k Kind) Adapt(r *wire.Request, m *Model) (done Adaptation, err error) {
 	}
 	if k == LlamaCpp {
 		adaptLlamaFormat(r)
+		adaptLlamaHistory(r)
 	} else {
 		adaptOllamaFormat(r)
 	}
@@ -81,7 +81,7 @@ func (k Kind) adaptToolChoice(r *wire.Request) (forced bool, err error) {
 	if len(kept) == 0 {
 		return false, fmt.Errorf("tool_choice names %.100q, which is not among the tools", choice.Only[0])
 	}
-	r.Set("tools", slices.Concat([]byte("["), bytes.Join(kept, []byte(",")), []byte("]")))
+	r.Set("tools", wrap(kept...))
 	switch {
 	case r.Route == wire.Messages: // a name there already means "any"
 	case choice.Forced:
@@ -120,6 +120,22 @@ func adaptLlamaFormat(r *wire.Request) {
 		r.Set("json_schema", schema)
 	case r.Route == wire.Responses || (r.Route == wire.Chat && (loose || misplaced(format))):
 		r.Set("response_format", fmt.Appendf(nil, `{"type":"json_object","schema":%s}`, schema))
+	}
+}
+
+// adaptLlamaHistory adds the "type" that llama.cpp demands of an assistant's item, and the API leaves optional.
+func adaptLlamaHistory(r *wire.Request) {
+	if r.Route != wire.Responses {
+		return
+	}
+	items, changed := slices.Collect(jsonscan.Items(r.Get("input"))), false
+	for i, item := range items {
+		if text(item, "role") == "assistant" && jsonscan.Get(item, "type") == nil {
+			items[i], changed = append([]byte(`{"type":"message",`), item[1:]...), true
+		}
+	}
+	if changed {
+		r.Set("input", wrap(items...))
 	}
 }
 

@@ -76,6 +76,7 @@ func TestAdapt(t *testing.T) {
 	check(LlamaCpp, wire.Chat, tools+`,"tool_choice":"none"`, same)
 	check(Ollama, wire.Chat, tools+`,"tool_choice":"none","n":1`, `"n":1`)
 
+	check(LlamaCpp, wire.Responses, `"input":[{"role":"user"},{"role":"assistant"}]`, `"input":[{"role":"user"},{"type":"message","role":"assistant"}]`)
 	check(LlamaCpp, wire.Embeddings, `"dimensions":384`, same)
 	check(LlamaCpp, wire.Embeddings, `"dimensions":64`, "refused: llama.cpp ignores dimensions")
 	check(Ollama, wire.Chat, `"n":2`, "refused: ollama ignores n")
@@ -86,11 +87,17 @@ func TestAdapt(t *testing.T) {
 }
 
 func TestFitCheckMeasuresTheSameConversationOnEveryRoute(t *testing.T) {
-	const want = `{"model":"m","truncate":false,"stream":false,"options":{"num_predict":1},"messages":[` +
+	const native = `{"model":"m","truncate":false,"stream":false,"options":{"num_predict":1},"messages":[` +
 		`{"role":"system","content":"Be brief."},{"role":"user","content":"Weather?"},` +
 		`{"role":"assistant","content":"","tool_calls":[{"id":"c","function":{"name":"f","arguments":{"city":"Oslo"}}}]},` +
 		`{"role":"tool","content":"Rain","tool_name":"f","tool_call_id":"c"}],` +
 		`"tools":[{"type":"function","function":{"name":"f","parameters":{"type":"object"}}}]}`
+	want := func(route wire.Route) string {
+		if route == wire.Chat { // the only route on which Ollama looks up a result's tool
+			return native
+		}
+		return strings.Replace(native, `"tool_name":"f",`, "", 1)
+	}
 	for route, members := range map[wire.Route]string{
 		wire.Chat: `"tools":[{"type":"function","function":{"name":"f","parameters":{"type":"object"}}}],"messages":[
 			{"role":"system","content":"Be brief."},{"role":"user","content":[{"type":"text","text":"Weather?"}]},
@@ -104,7 +111,7 @@ func TestFitCheckMeasuresTheSameConversationOnEveryRoute(t *testing.T) {
 			{"role":"user","content":"Weather?"},{"role":"assistant","content":[{"type":"tool_use","id":"c","name":"f","input":{"city":"Oslo"}}]},
 			{"role":"user","content":[{"type":"tool_result","tool_use_id":"c","content":[{"type":"text","text":"Rain"}]}]}]`,
 	} {
-		if check, err := NewFitCheck(parse(t, route, members), &Model{ID: "m"}, 0); err != nil || string(check.Body) != want {
+		if check, err := NewFitCheck(parse(t, route, members), &Model{ID: "m"}, 0); err != nil || string(check.Body) != want(route) {
 			t.Errorf("%s: got %s, %v", route, check.Body, err)
 		}
 	}

@@ -59,7 +59,7 @@ var signatures = []struct {
 		"json.exception", "parse error at line", "failed to parse messages", "failed to parse tools",
 		"failed to parse tool call arguments", "jinja exception",
 		"roles must alternate", "' is required", `"prompt" must`, `"prompt" elements must`,
-		"invalid json schema", "invalid format:", "failed to parse grammar",
+		"invalid json schema", "invalid format:", "failed to parse grammar", "vector::_m_default_append",
 	}},
 	// Named so that status and logs can say what happened without quoting the engine.
 	{Crashed, []string{

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -13,6 +14,8 @@ import (
 
 // This file rewords a chat, responses or messages request as Ollama itself does,
 // so that a FitCheck measures the same prompt. No answer is ever made from it.
+// What it does not know, it passes on as JSON text: too high a count gives an
+// error, but too low a count lets a prompt be cut.
 
 type nativeMessage struct {
 	Role       string       `json:"role"`
@@ -66,6 +69,9 @@ func nativeTools(r *wire.Request) (tools []nativeTool) {
 		t, f := nativeTool{Type: "function"}, function(tool)
 		t.Function.Name, t.Function.Description = text(f, "name"), text(f, "description")
 		t.Function.Parameters = field(f, "parameters", "input_schema")
+		if kind := text(tool, "type"); kind != "" && kind != "function" && t.Function.Parameters == nil {
+			t.Function.Description = string(tool)
+		}
 		tools = append(tools, t)
 	}
 	return tools
@@ -85,80 +91,108 @@ func nativeThink(r *wire.Request) jsontext.Value {
 // conversation gathers native messages.
 type conversation struct {
 	messages  []nativeMessage
+	turn      int               // the first of the last messages that share a role
 	toolNames map[string]string // by call id
 }
 
 func nativeMessages(r *wire.Request) []nativeMessage {
 	c := conversation{toolNames: map[string]string{}}
-	items := r.Get("messages")
-	if r.Route != wire.Chat {
-		c.addContent(nativeMessage{Role: "system"}, r.Get("instructions"))
-		c.addContent(nativeMessage{Role: "system"}, r.Get("system"))
-	}
-	if r.Route == wire.Responses {
-		if items = r.Get("input"); jsonscan.Text(items) != nil {
-			c.addContent(nativeMessage{Role: "user"}, items)
+	if r.Route == wire.Chat {
+		for message := range jsonscan.Items(r.Get("messages")) {
+			c.addChatMessage(message)
 		}
+		return c.messages
+	}
+	system, items := r.Get("system"), r.Get("messages")
+	if r.Route == wire.Responses {
+		system, items = r.Get("instructions"), r.Get("input")
+	}
+	if !jsonscan.Empty(system) {
+		c.add(nativeMessage{Role: "system"}, system)
+	}
+	if jsonscan.Text(items) != nil {
+		c.add(nativeMessage{Role: "user"}, items)
 	}
 	for item := range jsonscan.Items(items) {
-		m := nativeMessage{Role: text(item, "role"), Thinking: text(item, "reasoning"), ToolCallID: text(item, "tool_call_id")}
-		if m.Role == "" { // a responses item that is not a message
-			m.Role = "assistant"
-			c.addPart(&m, item)
-			c.add(m)
-			continue
+		if role := text(item, "role"); role != "" {
+			c.add(nativeMessage{Role: role}, field(item, "content"))
+		} else { // a call, its result or reasoning, which responses has as items of their own
+			c.add(nativeMessage{Role: "assistant"}, wrap(item))
 		}
-		for call := range jsonscan.Items(field(item, "tool_calls")) {
-			c.addCall(&m, call)
-		}
-		content := field(item, "content")
-		if r.Route == wire.Chat { // each part becomes a message of its own
-			for part := range jsonscan.Items(content) {
-				alone := nativeMessage{Role: m.Role, ToolCallID: m.ToolCallID}
-				c.addPart(&alone, part)
-				c.add(alone)
-				content = nil
-			}
-		}
-		c.addContent(m, content)
 	}
 	return c.messages
 }
 
-func (c *conversation) add(m nativeMessage) {
-	if m.Content != "" || m.Thinking != "" || m.Images != nil || m.ToolCalls != nil || m.ToolCallID != "" {
-		m.ToolName = c.toolNames[m.ToolCallID]
-		c.messages = append(c.messages, m)
-	}
+// wrap returns JSON values as a list.
+func wrap(values ...[]byte) []byte {
+	return slices.Concat([]byte("["), bytes.Join(values, []byte(",")), []byte("]"))
 }
 
-// addContent adds m with content that is a string or a list of parts.
-func (c *conversation) addContent(m nativeMessage, content []byte) {
-	var texts []string
-	m.Content = string(jsonscan.Text(content))
+// addChatMessage makes a message of each part of the content.
+func (c *conversation) addChatMessage(message []byte) {
+	m := nativeMessage{Role: text(message, "role"), Thinking: text(message, "reasoning"), ToolCallID: text(message, "tool_call_id")}
+	if m.Role == "tool" {
+		m.ToolName = cmp.Or(text(message, "name"), c.toolNames[m.ToolCallID])
+	}
+	for call := range jsonscan.Items(field(message, "tool_calls")) {
+		c.addCall(&m, call)
+	}
+	content := field(message, "content")
+	if len(content) == 0 || content[0] != '[' {
+		c.add(m, content)
+	}
 	for part := range jsonscan.Items(content) {
-		c.addPart(&m, part)
-		texts, m.Content = append(texts, m.Content), ""
+		c.add(m, wrap(part))
+		m = nativeMessage{Role: m.Role}
 	}
-	m.Content += strings.Join(texts, "")
-	c.add(m)
 }
 
-func (c *conversation) addPart(m *nativeMessage, part []byte) {
-	switch text(part, "type") {
-	case "tool_use", "function_call":
+// add adds m with content that is a string or a list of parts.
+func (c *conversation) add(m nativeMessage, content []byte) {
+	var words strings.Builder
+	words.Write(jsonscan.Text(content))
+	before := len(c.messages)
+	for part := range jsonscan.Items(content) {
+		words.WriteString(c.addPart(&m, part))
+	}
+	m.Content = words.String()
+	if len(c.messages) > before && m.Content == "" && m.Images == nil && m.ToolCalls == nil && m.Thinking == "" {
+		return // it held only results
+	}
+	// Ollama's templates join neighbours of one role, and keep only the first one's calls and thinking.
+	if c.turn >= len(c.messages) || c.messages[c.turn].Role != m.Role {
+		c.turn = len(c.messages)
+	} else if first := &c.messages[c.turn]; m.Role == "assistant" {
+		first.ToolCalls, first.Thinking = append(first.ToolCalls, m.ToolCalls...), cmp.Or(m.Thinking, first.Thinking)
+		if m.ToolCalls, m.Thinking = nil, ""; first.Content == "" {
+			first.Content, m.Content = m.Content, ""
+		}
+		if m.Content == "" && m.Images == nil {
+			return
+		}
+	}
+	c.messages = append(c.messages, m)
+}
+
+// addPart puts a part where it belongs, and returns its text if that is in m's content.
+func (c *conversation) addPart(m *nativeMessage, part []byte) string {
+	switch kind := text(part, "type"); {
+	case strings.HasSuffix(kind, "text"):
+		return text(part, "text")
+	case strings.HasSuffix(kind, "tool_use"), kind == "function_call":
 		c.addCall(m, part)
-	case "tool_result", "function_call_output":
-		c.addContent(nativeMessage{Role: "tool", ToolCallID: text(part, "tool_use_id", "call_id")}, field(part, "content", "output"))
-	case "thinking", "reasoning":
+	case strings.HasSuffix(kind, "tool_result"), kind == "function_call_output":
+		c.add(nativeMessage{Role: "tool", ToolCallID: text(part, "tool_use_id", "call_id")}, field(part, "content", "output"))
+	case strings.HasSuffix(kind, "thinking"), kind == "reasoning":
 		m.Thinking = text(part, "thinking", "encrypted_content")
-	case "image", "image_url", "input_image", "input_audio":
+	case strings.Contains(kind, "image"), kind == "input_audio":
 		source := field(part, "source", "image_url", "input_audio")
 		data := string(jsonscan.Text(source)) + text(source, "url", "data")
 		m.Images = append(m.Images, data[strings.LastIndexByte(data, ',')+1:])
 	default:
-		m.Content = text(part, "text")
+		return string(part)
 	}
+	return ""
 }
 
 func (c *conversation) addCall(m *nativeMessage, part []byte) {
