@@ -80,6 +80,8 @@ func TestMistakesAreNamedWithLineKeyAndFix(t *testing.T) {
 		{"listen: 127.0.0.1:1", ":1: backends: at least one is needed"},
 		{base + "---\n" + base, ":5: a second YAML document"},
 		{"backends:\n\tbig: 1", ":2: not valid YAML (found character that cannot start any token); indent with spaces"},
+		{"```yaml\n" + base, "remove the Markdown fence"},
+		{"listen:\u00a0127.0.0.1:1\n" + base, "no-break space"},
 		{backend("url: ${URL}"), `quote a variable: "${NAME}"`},
 		{base + "listn: x", `:5: listn: unknown key; did you mean "listen"?`},
 		{base + "Profiles: {}", ":5: profiles: written twice, in different letter case"},

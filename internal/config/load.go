@@ -136,6 +136,10 @@ func syntaxProblem(err error, text []byte) Problem {
 		switch source := lines[line-1]; {
 		case strings.HasPrefix(strings.TrimLeft(source, " "), "\t"):
 			fix = "indent with spaces, not tabs"
+		case strings.HasPrefix(source, "```"):
+			fix = "remove the Markdown fence"
+		case strings.Contains(strings.Join(lines[:line], ""), "\u00a0"):
+			fix = "there is a no-break space (U+00A0) here or above; replace it with a plain space"
 		case strings.Contains(source, " ${"):
 			fix = `inside {…} or […], quote a variable: "${NAME}"`
 		}
