@@ -56,7 +56,11 @@ type attemptState struct {
 func (a *attempt) run(b *backend) {
 	a.attemptState, a.out = attemptState{backend: b, view: b.view()}, a.out[:0]
 	if !a.view.identified() || a.view.state.unsure {
-		b.site.identify(a.ctx)
+		limit := a.timeouts.Total
+		if a.request.Stream {
+			limit = cmp.Or(a.timeouts.FirstToken, limit)
+		}
+		b.site.identify(a.ctx, limit)
 		a.view = b.view()
 	}
 	defer a.request.Undo(a.request.Edits())
@@ -77,6 +81,9 @@ func (a *attempt) run(b *backend) {
 func (a *attempt) prepare() result {
 	if a.ctx.Err() != nil {
 		return a.interrupted(a.ctx.Err())
+	}
+	if !a.view.identified() && a.view.problem == "" {
+		return result{outcome: timedOut, message: "backend " + a.backend.name + " has not said in time which engine it is"}
 	}
 	var err error
 	if a.adaptation, err = a.view.kind.Adapt(a.request, &a.view.model); err != nil {
@@ -190,6 +197,10 @@ func (a *attempt) end(r result) {
 	switch r.outcome {
 	case answered, toolIgnored:
 		b.lastOutput.set(time.Now())
+	case unsupported:
+		if r.lacksRoute {
+			b.record(shapeOf(a.request)).avoidUntil.set(time.Now().Add(avoidFor))
+		}
 	case busy:
 		b.busyUntil.set(time.Now().Add(min(cmp.Or(r.retryAfter, time.Second), time.Minute)))
 	case unreachable, modelMissing, cut:

@@ -18,6 +18,8 @@ type backend struct {
 	// model is the name in the config; empty means the site's only model.
 	model string
 	site  *site
+	// discovered is set if only the site's list of models vouches for the backend.
+	discovered bool
 
 	breaker breaker
 	budget  retryBudget
@@ -28,12 +30,11 @@ type backend struct {
 	unreadPrompts atomic.Int64
 	lastOutput    moment
 	busyUntil     moment
-	// noRouteUntil ranks the backend last for a route that it has just refused.
-	noRouteUntil [wire.RouteCount]moment
-	// provenRoute is 1 more than the route of the last success; 0 before the first.
-	provenRoute atomic.Uint32
+	shapes        [wire.RouteCount][2]shapeRecord
 	// checkedContext is the context that Ollama showed right after a request of ours.
 	checkedContext atomic.Int64
+	// seenContext is the last context that a survey showed, which outlasts an unloading.
+	seenContext atomic.Int64
 	// logged is the state last written to the log.
 	logged atomic.Pointer[string]
 
@@ -41,8 +42,8 @@ type backend struct {
 	retire context.CancelFunc
 }
 
-func newBackend(name, model string, site *site) *backend {
-	b := &backend{name: name, model: model, site: site}
+func newBackend(name, model string, site *site, discovered bool) *backend {
+	b := &backend{name: name, model: model, site: site, discovered: discovered}
 	b.life, b.retire = context.WithCancel(site.life)
 	b.breaker.reset()
 	return b
@@ -75,6 +76,9 @@ func (b *backend) view() *view {
 	if found != nil {
 		v.model = *found
 	}
+	if v.model.Context > 0 {
+		b.seenContext.Store(int64(v.model.Context))
+	}
 	switch {
 	case state.down != "":
 		v.problem, v.detail = state.down, state.detail
@@ -83,7 +87,7 @@ func (b *backend) view() *view {
 	case found != nil || !v.identified():
 	case b.model == "":
 		v.problem, v.detail = "the config names no model", "set `model`; "+listModels(survey)
-	case survey.Listed:
+	case survey.Listed || b.discovered:
 		// llama.cpp and others would ignore the name and let another model answer.
 		v.problem, v.detail = "the engine does not have the model", fmt.Sprintf("the config says %q; %s", b.model, listModels(survey))
 	}

@@ -75,10 +75,13 @@ func (b *backend) report(a *attempt) {
 	}
 	switch {
 	case mark == success:
-		b.provenRoute.Store(uint32(a.request.Route) + 1)
+		if record := b.record(shapeOf(a.request)); !record.proven.Load() || record.avoidUntil.after(a.began) {
+			record.proven.Store(true)
+			record.avoidUntil.set(epoch)
+		}
 		b.proveAlive(t)
 	case mark == failure && !a.canary && t.counter.State() == gobreaker.StateOpen:
-		b.trip(t.counter, &a.result, canaryShape{a.request.Route, a.request.Stream})
+		b.accuse(accusation{t.counter, shapeOf(a.request), result{outcome: a.result.outcome, detail: a.result.detail}})
 	}
 }
 
@@ -90,19 +93,19 @@ func (b *backend) proveAlive(t ticket) {
 	}
 }
 
-// trip opens the breaker. Where the request or its route may be to blame, it
-// leaves that to a canary, so that one client cannot take a model from everyone.
-func (b *backend) trip(tripped *counter, r *result, failed canaryShape) {
-	shapes := b.canariesFor(failed, r.outcome)
-	if !r.doubtful && len(shapes) == 1 {
-		b.convict(tripped, r)
+// accuse starts the canaries. Failures that a request or its route can cause
+// leave the verdict to them, so that one client cannot take a model from everyone.
+func (b *backend) accuse(charge accusation) {
+	how := charge.cause.outcome
+	if _, routeMayBeToBlame := b.secondOpinion(charge.failed, how); how == unreachable || (how == unavailable && !routeMayBeToBlame) {
+		b.convict(charge.tripped, &charge.cause)
 	}
 	k := &b.breaker
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.counter.Load() == tripped && k.watching != tripped {
-		k.watching = tripped
-		go b.sendCanaries(tripped, shapes)
+	if k.counter.Load() == charge.tripped && k.watching != charge.tripped {
+		k.watching = charge.tripped
+		go b.sendCanaries(charge)
 	}
 }
 

@@ -40,7 +40,7 @@ type callState struct {
 	forcesTool bool
 
 	attempts int
-	// reached counts the attempts that got as far as an engine.
+	// reached counts the attempts that put an engine to work.
 	reached    int
 	result     result
 	resultRank int

@@ -13,34 +13,53 @@ import (
 )
 
 const (
+	// benefitOfDoubt is how long an accused backend may stay silent before it is taken out.
+	benefitOfDoubt   = time.Second
 	firstCanaryAfter = 2 * time.Second
 	// canaryEvery leaves a canary 2 s in which to make a recovery within 10 s.
 	canaryEvery = 8 * time.Second
 	// canaryPatience lets one canary at a time wait for a model to load.
 	canaryPatience = 10 * time.Minute
+	// avoidFor is how long a backend is the last resort for a shape that it cannot serve.
+	avoidFor = canaryEvery
 )
 
-// A canaryShape is a kind of request that the backend is known to be sent.
-type canaryShape struct {
+// A shape is a route, whole or streamed. A server can be broken for one and sound for the rest.
+type shape struct {
 	route  wire.Route
 	stream bool
 }
 
-// canariesFor returns the shapes by which to judge a backend after a failure:
-// that of the failed request and, where the server may simply choke on a route
-// that it lacks, one that it should have.
-func (b *backend) canariesFor(failed canaryShape, how outcome) []canaryShape {
-	own, proven := wire.Route(b.provenRoute.Load()-1), b.provenRoute.Load() > 0
-	if !proven {
-		own = failed.route
-		if b.view().kind == engine.Generic {
-			own = wire.Chat
+func shapeOf(r *wire.Request) shape { return shape{r.Route, r.Stream} }
+
+// shapeRecord is what traffic has shown of one shape on one backend.
+type shapeRecord struct {
+	proven     atomic.Bool
+	avoidUntil moment
+}
+
+func (b *backend) record(s shape) *shapeRecord {
+	if s.stream {
+		return &b.shapes[s.route][1]
+	}
+	return &b.shapes[s.route][0]
+}
+
+// secondOpinion returns another shape that the backend should serve, if one is known.
+func (b *backend) secondOpinion(failed shape, how outcome) (other shape, ok bool) {
+	for route := range wire.RouteCount {
+		for _, other := range []shape{{route, false}, {route, true}} {
+			if other != failed && b.record(other).proven.Load() {
+				return other, true
+			}
 		}
 	}
-	if own == failed.route || how == unreachable || (how == unavailable && !proven) {
-		return []canaryShape{failed}
+	// Nothing is proven. Whatever generates can chat, and a plain server may do nothing else.
+	chokes := b.view().kind == engine.Generic && how != unavailable
+	if failed.route == wire.Chat {
+		return shape{route: wire.Chat}, failed.stream && chokes && how == malformed
 	}
-	return []canaryShape{failed, {route: own}}
+	return shape{route: wire.Chat}, failed.route.Generates() || chokes
 }
 
 var canaryBodies = [wire.RouteCount]string{
@@ -52,7 +71,7 @@ var canaryBodies = [wire.RouteCount]string{
 	wire.Rerank:      `"query":"Hi","documents":["Hi"]`,
 }
 
-func (s canaryShape) body() []byte {
+func (s shape) canaryBody() []byte {
 	stream := ""
 	if s.stream {
 		stream = `,"stream":true`
@@ -60,18 +79,31 @@ func (s canaryShape) body() []byte {
 	return fmt.Appendf(nil, `{"model":"canary",%s%s}`, canaryBodies[s.route], stream)
 }
 
+// An accusation is the run of failures that tripped a backend's counter.
+type accusation struct {
+	tripped *counter
+	// failed and cause are those of the last failure.
+	failed shape
+	cause  result
+}
+
 // sendCanaries runs until the tripped counter has been replaced. Canaries
 // overlap, so that one held by a hung engine does not hide its return.
-func (b *backend) sendCanaries(tripped *counter, shapes []canaryShape) {
+func (b *backend) sendCanaries(charge accusation) {
 	ctx, cancel := context.WithCancel(b.life)
 	defer cancel()
 	var patientOneOut atomic.Bool
-	due := time.Now()
+	began := time.Now()
+	due := began
 	if b.breaker.open.Load() {
 		due = due.Add(firstCanaryAfter)
 	}
-	for b.breaker.counter.Load() == tripped {
-		switch now := time.Now(); {
+	for b.breaker.counter.Load() == charge.tripped {
+		now := time.Now()
+		if !b.breaker.open.Load() && now.Sub(began) > benefitOfDoubt && !b.lastOutput.after(now.Add(-benefitOfDoubt)) {
+			b.convict(charge.tripped, &charge.cause)
+		}
+		switch {
 		case b.view().problem != "":
 			due = now // the survey will tell when there is something to ask
 		case !now.Before(due):
@@ -82,7 +114,7 @@ func (b *backend) sendCanaries(tripped *counter, shapes []canaryShape) {
 					patience = canaryPatience
 					defer patientOneOut.Store(false)
 				}
-				b.judge(ctx, tripped, shapes, patience)
+				b.judge(ctx, charge, patience)
 			}()
 		}
 		if !sleep(ctx, 100*time.Millisecond) {
@@ -92,28 +124,43 @@ func (b *backend) sendCanaries(tripped *counter, shapes []canaryShape) {
 }
 
 // judge closes the breaker if a canary is answered, and otherwise opens it.
-func (b *backend) judge(ctx context.Context, tripped *counter, shapes []canaryShape, patience time.Duration) {
+func (b *backend) judge(ctx context.Context, charge accusation, patience time.Duration) {
 	b.breaker.canaries.Add(1)
 	defer b.breaker.canaries.Add(-1)
-	r := b.sendCanary(ctx, shapes[0], patience)
-	switch r.outcome {
-	case clientError, contextLength, unsupported, busy, slow:
-		// An engine that finds fault with the request, or is busy with others, is alive.
-		b.proveAlive(ticket{counter: tripped})
+	own, cancel := context.WithCancel(b.life)
+	defer cancel()
+	var r result
+	done := make(chan result, 1)
+	go func() { done <- b.sendCanary(own, charge.failed, patience) }()
+	// passes waits so long for the canary. An engine that finds fault with it, or is busy with others, is alive.
+	passes := func(ctx context.Context, wait time.Duration) bool {
+		if r.outcome == pending {
+			select {
+			case r = <-done:
+			case <-time.After(wait):
+			case <-ctx.Done():
+			}
+		}
+		return r.outcome != pending && r.outcome != noBackend && outcomes[r.outcome].breaker != failure
 	}
-	if outcomes[r.outcome].breaker != failure {
-		return
+
+	// A server may hang on a route that it lacks, so the second opinion does not wait long for the first.
+	if other, ok := b.secondOpinion(charge.failed, charge.cause.outcome); ok && !passes(ctx, benefitOfDoubt/2) &&
+		b.sendCanary(ctx, other, patience).outcome == answered {
+		if !passes(own, canaryEvery) {
+			b.record(charge.failed).avoidUntil.set(time.Now().Add(avoidFor))
+		}
+	} else if passes(ctx, 2*patience) {
+		b.proveAlive(ticket{counter: charge.tripped})
+	} else if outcomes[r.outcome].breaker == failure {
+		b.convict(charge.tripped, &r)
 	}
-	for _, shape := range shapes[1:] {
-		b.sendCanary(ctx, shape, patience)
-	}
-	b.convict(tripped, &r)
 }
 
 // sendCanary closes the breaker, as any request would, if it is answered.
-func (b *backend) sendCanary(ctx context.Context, shape canaryShape, patience time.Duration) result {
+func (b *backend) sendCanary(ctx context.Context, s shape, patience time.Duration) result {
 	var request wire.Request
-	if err := request.Parse(shape.route, shape.body()); err != nil {
+	if err := request.Parse(s.route, s.canaryBody()); err != nil {
 		panic(err) // the bodies are constants
 	}
 	a := attempt{ctx: ctx, request: &request, canary: true}

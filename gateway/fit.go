@@ -1,14 +1,18 @@
 package gateway
 
 import (
+	"cmp"
 	"fmt"
-	"time"
 
 	"fitgate/internal/engine"
 )
 
-// leastUsualContext is the smallest context that Ollama gives a model unless told to.
-const leastUsualContext = 2048
+const (
+	// leastUsualContext is the smallest context that any Ollama gives a model unless told to.
+	leastUsualContext = 2048
+	// assumedContext is Ollama's default on a small GPU, for when nothing better is known.
+	assumedContext = 4096
+)
 
 // checkFit makes sure that Ollama will not cut the prompt. The result is pending if it will not.
 func (a *attempt) checkFit() result {
@@ -33,29 +37,28 @@ func (a *attempt) checkFit() result {
 		r = a.readBody(maxAnswer)
 	}
 	a.exchange.Close()
-	measured := r.outcome == pending
 	switch r.outcome {
 	case pending, contextLength:
-	case clientError, unsupported:
-		// A proxy may hide Ollama's own routes. If the fault is the client's, the real request will say so.
-		b.noRouteUntil[a.request.Route].set(epoch)
-		a.closeBy = time.Time{}
+	case clientError, unsupported, backendAuth:
+		// A proxy may hide Ollama's own routes. Any other cause, the real request will meet too.
 	default:
 		return r
 	}
-
 	if !trusted {
 		b.site.refresh(a.ctx)
-		if context = b.view().model.Context; measured || r.outcome == contextLength {
+		if context = b.view().model.Context; r.outcome == pending || r.outcome == contextLength {
 			b.checkedContext.Store(int64(context))
 		}
 	}
+
 	switch {
 	case r.outcome == contextLength:
-	case context == 0 || engine.SurelyFits(a.request, model, context):
-		return result{}
-	case (!measured || !engine.CanCheckFit(a.view.version)) && !engine.LikelyFits(a.request, context):
-	case !measured || engine.KeepWithin(a.request, a.out, context):
+	case r.outcome != pending || !engine.CanCheckFit(a.view.version):
+		context = cmp.Or(context, int(b.seenContext.Load()), min(assumedContext, cmp.Or(model.MaxContext, assumedContext)))
+		if engine.LikelyFits(a.request, context) {
+			return result{}
+		}
+	case context == 0, engine.SurelyFits(a.request, model, context), engine.KeepWithin(a.request, a.out, context):
 		return result{}
 	}
 	return tooLong(context)

@@ -128,6 +128,6 @@ type result struct {
 	usage wire.Usage
 	// detail is for the log and status. It never holds text from a prompt or an answer.
 	detail string
-	// doubtful is a failure that this one request may have caused.
-	doubtful bool
+	// lacksRoute marks an unsupported outcome that any request on the route would meet.
+	lacksRoute bool
 }

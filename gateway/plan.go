@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// maxAttempts is a request's budget of attempts that reach an engine. It
+	// maxAttempts is a request's budget of attempts that put an engine to work. It
 	// bounds what a request that crashes engines can do. Each fallback still gets its one.
 	maxAttempts = 6
 	// maxRetryAfter is the longest Retry-After that a request waits out.
@@ -74,7 +74,7 @@ func (c *call) pick(t *tier) (best *backend) {
 	}
 	for i := range t.backends {
 		b := t.backends[(first+i)%len(t.backends)]
-		if !b.serving() || !c.mayTry(b) {
+		if !b.serving() || !c.mayTry(b) || b.record(shapeOf(&c.request)).avoidUntil.after(c.started) {
 			continue
 		}
 		if len(t.backends) == 1 {
@@ -89,8 +89,8 @@ func (c *call) pick(t *tier) (best *backend) {
 
 // handicap ranks a backend behind its replicas, whatever their load.
 func (c *call) handicap(b *backend) int64 {
-	switch v, route := b.view(), c.request.Route; {
-	case b.noRouteUntil[route].after(c.started), route == wire.Embeddings && v.model.Lacks("embedding"):
+	switch v := b.view(); {
+	case v.state.frozen, c.request.Route == wire.Embeddings && v.model.Lacks("embedding"):
 		return 2
 	case b.busyUntil.after(c.started), c.forcesTool && v.kind == engine.Ollama:
 		return 1
@@ -149,7 +149,7 @@ func (c *call) tryThoseOut() {
 // trial tries a backend that is out, if it is this request's turn to. A request
 // waits for one survey at most.
 func (c *call) trial(b *backend, tier int, surveyed *bool) (settled bool) {
-	if b.serving() { // it has just come back, or was passed over as busy
+	if b.serving() { // it has just come back, or was passed over
 		return !b.busyUntil.after(time.Now()) && c.try(b, tier)
 	}
 	needsSurvey := b.view().problem != ""
@@ -174,7 +174,7 @@ func (c *call) try(b *backend, tier int) (settled bool) {
 	a.run(b)
 	if a.made {
 		c.attempts++
-		if a.result.outcome != unreachable {
+		if o := a.result.outcome; o != unreachable && o != unsupported && o != contextLength {
 			c.reached++
 		}
 	}
@@ -184,10 +184,11 @@ func (c *call) try(b *backend, tier int) (settled bool) {
 	if a.result.outcome != pending {
 		c.noteAttempt()
 	}
-	if settled = outcomes[a.result.outcome].next == stop; settled {
-		c.result = a.result
-	} else {
+	switch settled = outcomes[a.result.outcome].next == stop; {
+	case !settled:
 		c.keep(a.result, tier)
+	case a.result.outcome != clientError || c.result.outcome != toolIgnored: // a request that got an answer was not faulty
+		c.result = a.result
 	}
 	return settled
 }

@@ -15,8 +15,6 @@ const (
 	maxErrorBody = 1 << 20
 	// errorBodyWait is how long an error's body may lag behind its status.
 	errorBodyWait = 2 * time.Second
-	// noRouteMemory is how long a backend ranks last for a route that it refused.
-	noRouteMemory = time.Minute
 	// minSecret spares placeholder keys such as "none" from being blanked out of messages.
 	minSecret = 6
 )
@@ -29,6 +27,7 @@ func (a *attempt) readRefusal(status int) result {
 	a.finishWithin(errorBodyWait)
 	// The status stands even if the body is cut or endless.
 	a.out, _ = a.exchange.ReadAll(a.out[:0], maxErrorBody)
+	a.closeBy = time.Time{}
 	r := a.diagnose(status, a.out)
 	r.retryAfter = parseRetryAfter(string(a.exchange.Header.Peek("Retry-After")))
 	return r
@@ -38,14 +37,11 @@ func (a *attempt) readRefusal(status int) result {
 func (a *attempt) faulty(part wire.Part, text []byte) result {
 	switch part {
 	case wire.Failure:
-		r := a.diagnose(0, text)
-		r.doubtful = r.doubtful && a.outputs == 0
-		return r
+		return a.diagnose(0, text)
 	case wire.Aborted:
 		return result{outcome: cut, detail: "the engine aborted the request"}
 	case wire.Unfinished:
-		// Ollama also ends this way when a prompt makes the model repeat itself.
-		return result{outcome: cut, detail: "no finish reason", doubtful: a.view.kind == engine.Ollama}
+		return result{outcome: cut, detail: "no finish reason"}
 	}
 	return result{outcome: malformed, detail: "not valid JSON of the route's shape"}
 }
@@ -60,7 +56,7 @@ func (a *attempt) diagnose(status int, body []byte) result {
 		status = engine.StatusOf(said)
 	}
 	fault, phrase := engine.Diagnose(status, said)
-	r := result{outcome: outcomeOfFault[fault], detail: "HTTP " + strconv.Itoa(status), doubtful: fault == engine.Crashed || status == http.StatusForbidden}
+	r := result{outcome: outcomeOfFault[fault], detail: "HTTP " + strconv.Itoa(status), lacksRoute: fault == engine.NoRoute}
 	if phrase != "" {
 		r.detail += ": " + phrase
 	}
@@ -68,7 +64,6 @@ func (a *attempt) diagnose(status int, body []byte) result {
 	case engine.KeyRefused, engine.NoModel:
 		return r // the gateway's trouble, and not for the client to read
 	case engine.NoRoute:
-		a.backend.noRouteUntil[a.request.Route].set(time.Now().Add(noRouteMemory))
 		r.message = fmt.Sprintf("backend %s does not serve %s: %s", a.backend.name, a.request.Route.Path(), said.Message)
 		return r
 	}

@@ -86,25 +86,25 @@ func (g *Gateway) Serve(ctx context.Context, ln net.Listener) error {
 		return err
 	case <-ctx.Done():
 	}
-	g.drain()
-	closing, cancel := context.WithTimeout(context.Background(), lastWords)
-	defer cancel()
-	_ = server.ShutdownWithContext(closing) // a client that will not read its last bytes is left behind
+	g.drain(server)
 	ln.Close()
 	g.Log.Info("stopped")
 	return nil
 }
 
 // drain keeps the port open, so that a load balancer reads "not ready" and a client gets a 503 that it can retry.
-func (g *Gateway) drain() {
+func (g *Gateway) drain(server *fasthttp.Server) {
 	g.draining.Store(true)
 	limit := g.current.Load().config.DrainTimeout
 	g.Log.Info("draining", "in_flight", g.inFlight.Load(), "limit", limit.String())
-	ctx, cancel := context.WithTimeout(g.life, limit)
-	defer cancel()
-	for g.inFlight.Load() > 0 && sleep(ctx, 20*time.Millisecond) {
+	defer time.AfterFunc(limit, g.Abort).Stop()
+	for g.inFlight.Load() > 0 && sleep(g.life, 20*time.Millisecond) {
 	}
-	g.Abort()
+	// Whole answers may still be on their way to slow clients, and have the rest of the limit.
+	closing, giveUp := context.WithCancel(context.Background())
+	defer giveUp()
+	defer context.AfterFunc(g.life, func() { time.AfterFunc(lastWords, giveUp) })()
+	_ = server.ShutdownWithContext(closing) // a client that will not read its last bytes is left behind
 }
 
 // Abort ends every request in flight with an error.

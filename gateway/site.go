@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/x509"
@@ -57,6 +58,8 @@ type siteState struct {
 	mute bool
 	// unsure is set if that is only because it, or a proxy before it, is unavailable for now.
 	unsure bool
+	// frozen is set for a server that used to answer surveys and has now let one time out.
+	frozen bool
 	// offered are the models that discovery may offer. They stay while the engine
 	// is away, so that its clients are told 503 and not 404.
 	offered []string
@@ -120,16 +123,18 @@ func (s *site) survey(surveyor engine.Surveyor) {
 		if last.survey != nil && !last.survey.Loading {
 			next.survey = last.survey
 		}
-		next.mute = next.survey == nil
+		next.mute, next.frozen = next.survey == nil, next.survey != nil && ctx.Err() != nil
 		next.unsure = next.mute && errors.Is(err, engine.ErrUnavailable)
 	case survey.Loading:
 		next.down = "loading its model"
 	case strings.HasPrefix(survey.RequestID, s.gateway.idPrefix):
 		next.down, next.offered = "the address is this gateway's own", nil
+	case !survey.Listed && survey.Kind == engine.Generic && last.survey != nil:
+		survey.Kind = last.survey.Kind // losing its list does not change which form it needs
 	case survey.Listed:
 		next.offered = nil
 		for _, m := range survey.Models {
-			if !m.Remote && survey.Kind != engine.Gateway {
+			if !m.Remote && !engine.IsCloudName(m.ID) && survey.Kind != engine.Gateway {
 				next.offered = append(next.offered, m.ID)
 			}
 		}
@@ -160,9 +165,9 @@ func (s *site) refresh(ctx context.Context) {
 }
 
 // identify waits until the engine has had its chance to say what it is, since a
-// request in the wrong engine's form can be answered wrongly.
-func (s *site) identify(ctx context.Context) {
-	s.await(ctx, s.firstDone, surveyTimeout+time.Second)
+// request in the wrong engine's form can be answered wrongly. A limit of 0 is none.
+func (s *site) identify(ctx context.Context, limit time.Duration) {
+	s.await(ctx, s.firstDone, cmp.Or(limit, 2*surveyTimeout))
 	if s.state.Load().unsure {
 		s.refresh(ctx)
 	}

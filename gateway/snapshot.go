@@ -105,7 +105,8 @@ func (b builder) site(settings config.Backend) *site {
 func (b builder) addBackend(name string, settings config.Backend) {
 	site, kept := b.site(settings), b.old.backends[name]
 	if kept == nil || kept.site != site || kept.model != settings.Model {
-		kept = newBackend(name, settings.Model, site)
+		_, configured := b.config.Backends[name]
+		kept = newBackend(name, settings.Model, site, !configured)
 	}
 	b.backends[name] = kept
 }

@@ -42,7 +42,9 @@ func (a *attempt) openStream() result {
 		return a.conclusion
 	}
 	a.promptWasRead()
-	a.backend.proveAlive(a.ticket)
+	if !a.canary && a.backend.breaker.open.Load() { // a trial: others need not wait for the end of its answer
+		a.backend.proveAlive(a.ticket)
+	}
 	return result{}
 }
 

@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"fitgate/internal/sim"
 	"fitgate/tests/harness"
@@ -17,7 +19,7 @@ import (
 func (r *rig) reconfigure(profile string, more ...string) {
 	r.t.Helper()
 	// Written beside it and moved, since a signal reloads at once.
-	rewrite(r.t, r.Config+".new", fmt.Sprintf(rigConfig, r.a.URL, r.b.URL, profile, strings.Join(more, "\n")))
+	rewrite(r.t, r.Config+".new", fmt.Sprintf(rigConfig, r.a.URL, r.a.Model(), r.b.URL, profile, strings.Join(more, "\n")))
 	if err := os.Rename(r.Config+".new", r.Config); err != nil {
 		r.t.Fatal(err)
 	}
@@ -139,6 +141,23 @@ func TestRow40SIGTERMDrains(t *testing.T) {
 		t.Errorf("exit status %d", exit)
 	}
 	wantContains(t, r.Log(), `"outcome":"ok"`, `"msg":"stopped"`)
+}
+
+func TestDrainWaitsForAWholeAnswerToBeRead(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, alone)
+	answer := `{"data":[{"embedding":"` + strings.Repeat("A", 40<<20) + `"}]}`
+	r.a.Script(func(turn *sim.Turn) { turn.Reply(http.StatusOK, answer) })
+	resp, err := r.Open(t.Context(), http.MethodPost, "/v1/embeddings", whole)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resp.Body.Close()
+	r.Signal(syscall.SIGTERM)
+	time.Sleep(3 * time.Second) // longer than an aborted request is given
+	if n, err := io.Copy(io.Discard, resp.Body); err != nil || int(n) != len(answer) || r.Wait() != 0 {
+		t.Errorf("got %d of %d bytes, %v", n, len(answer), err)
+	}
 }
 
 func TestDrainLimitOrASecondSignalEndsStreamsWithAnError(t *testing.T) {

@@ -64,7 +64,7 @@ const (
 
 const rigConfig = `
 backends:
-  a: {url: %q}
+  a: {url: %q, model: %q}
   b: {url: %q}
 profiles:
   p: {%s}
@@ -79,7 +79,7 @@ func newRig(t *testing.T, profile string, more ...string) *rig {
 func rigOf(t *testing.T, a, b sim.Options, profile string, more ...string) *rig {
 	t.Helper()
 	r := &rig{t: t, a: startEngine(t, a), b: startEngine(t, b)}
-	r.Gateway = harness.Serve(t, rigConfig, r.a.URL, r.b.URL, profile, strings.Join(more, "\n"))
+	r.Gateway = harness.Serve(t, rigConfig, r.a.URL, r.a.Model(), r.b.URL, profile, strings.Join(more, "\n"))
 	r.AdminKey = adminKey
 	r.AwaitServing("a", true)
 	r.AwaitServing("b", true)

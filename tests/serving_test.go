@@ -194,6 +194,21 @@ func TestOllamaIsNeverSentAPromptThatItWouldCut(t *testing.T) {
 	}
 }
 
+func TestOllamaThatCannotBeAskedGetsAnEstimate(t *testing.T) {
+	t.Parallel()
+	ollama := startEngine(t, sim.Options{Kind: engine.Ollama})
+	proxy := http.NewServeMux()
+	proxy.Handle("/", ollama)
+	for _, hidden := range []string{"/api/chat", "/api/ps"} {
+		proxy.HandleFunc(hidden, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) })
+	}
+	front := httptest.NewServer(proxy)
+	t.Cleanup(front.Close)
+	r := rig{t: t, Gateway: harness.Serve(t, "backends: {a: {url: %q}}\nprofiles: {p: {backends: [a]}}", front.URL)}
+	r.wantFrom(r.Post(chatPath, strings.Replace(whole, "Hi", strings.Repeat("word ", 1000), 1)), "a", 1)
+	wantError(t, r.Post(chatPath, strings.Replace(whole, "Hi", strings.Repeat("word ", 5000), 1)), http.StatusBadRequest, "4096 tokens")
+}
+
 func TestEnginesAreRecognised(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []engine.Kind{engine.VLLM, engine.LlamaCpp, engine.Ollama} {
@@ -224,6 +239,7 @@ func TestServerThatAnswersOnlyChat(t *testing.T) {
 			server := httptest.NewServer(mux)
 			t.Cleanup(server.Close)
 			r := rig{t: t, Gateway: harness.Serve(t, "backends: {a: {url: %q, model: m}}\nprofiles: {p: {backends: [a], timeouts: {total: 2s}}}", server.URL+"/llm/v1")}
+			r.AwaitServing("a", true)
 			r.wantFrom(r.Post(chatPath, whole), "a", 1)
 			r.wantStream("a", 1)
 
@@ -320,6 +336,12 @@ func TestDiscoveryOffersEachLocalModelAndKeepsLooking(t *testing.T) {
 	}
 	late.Stop()
 	wantError(t, g.Post(chatPath, `{"model":"org/big"}`), http.StatusServiceUnavailable, "reach")
+
+	// Another server, which lists nothing and would answer under any name, takes the port.
+	address := strings.TrimPrefix(late.URL, "http://")
+	startEngine(t, sim.Options{Kind: engine.Generic, Address: address})
+	harness.Eventually(t, "it is seen", func() bool { return strings.Contains(g.Status().Backends[address+"/org/big"].Reason, "does not have") })
+	wantError(t, g.Post(chatPath, `{"model":"org/big"}`), http.StatusServiceUnavailable, "does not have")
 }
 
 func TestConfiguredCloudModelIsNotServed(t *testing.T) {

@@ -86,7 +86,13 @@ func TestRow4NamedOpeningEventsAreHeldBack(t *testing.T) {
 		"/v1/messages":  `{"type":"error","error":{"type":"api_error","message":"oops"}}`,
 	} {
 		r := newRig(t, fallback)
-		r.a.Script(func(turn *sim.Turn) { turn.Open(); turn.Wait(50 * time.Millisecond); turn.Event(failure) })
+		r.a.Script(func(turn *sim.Turn) {
+			turn.Open()
+			turn.Event(`{"type":"response.output_text.delta","delta":""}`)
+			turn.Event(`{"type":"content_block_delta","delta":{"type":"text_delta","text":""}}`)
+			turn.Wait(50 * time.Millisecond)
+			turn.Event(failure)
+		})
 		reply := r.Post(path, streamed)
 		r.wantFrom(reply, "b", 3)
 		wantLacks(t, reply.Body, `"big"`, "oops")

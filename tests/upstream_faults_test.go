@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"fitgate/internal/engine"
 	"fitgate/internal/sim"
 	"fitgate/tests/harness"
 )
@@ -408,33 +409,87 @@ func TestHungCanaryDoesNotHideARecovery(t *testing.T) {
 	for range 3 {
 		r.wantStream("b", 2)
 	}
+	r.AwaitServing("a", false)
 	r.wantStream("b", 1)
 	harness.Eventually(t, "a canary is stuck", func() bool { return r.a.Count() > 3 })
 	r.a.Script((*sim.Turn).Answer)
 	r.AwaitServing("a", true)
 }
 
-func TestRequestThatDraws500sTakesNoBackendOut(t *testing.T) {
+func TestOneClientsRequestsTakeNoBackendOut(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, alone)
-	r.a.Script(func(turn *sim.Turn) {
-		if turn.Request.Get("top_n") != nil {
-			turn.Refuse(http.StatusInternalServerError, "vector::_M_range_check")
-		} else {
-			turn.Answer()
-		}
-	})
-	for range 10 {
-		wantError(t, r.Post(chatPath, with(whole, `"top_n":-1`)), http.StatusInternalServerError, "vector")
-		if a := r.Status().Backends["a"]; !a.Serving {
-			t.Fatal(a.Reason)
-		}
+	for name, fault := range map[string]func(*sim.Turn){
+		"a 500": refuse(http.StatusInternalServerError, "vector::_M_range_check while loading model.png"),
+		"a 404": refuse(http.StatusNotFound, "cannot fetch model.png"),
+		"an error after output": func(turn *sim.Turn) {
+			turn.Say(1)
+			turn.Wait(20 * time.Millisecond)
+			turn.Event(sim.ErrorBody(500, "oops"))
+		},
+		"broken JSON": func(turn *sim.Turn) { turn.Event(`{"logprob":-Infinity}`) },
+		"a timeout":   (*sim.Turn).Hang,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, alone+", timeouts: {first_token: 1s}")
+			r.a.Script(func(turn *sim.Turn) {
+				if turn.Request.Get("poison") != nil {
+					fault(turn)
+				} else {
+					turn.Answer()
+				}
+			})
+			for range 4 {
+				wantContains(t, r.Post(chatPath, with(streamed, `"poison":true`)).Body, `"error"`)
+			}
+			r.wantStream("a", 1)
+			wantLacks(t, r.Log(), "not serving")
+		})
 	}
-	r.a.Script(refuse(http.StatusInternalServerError, "Compute error."))
-	harness.Eventually(t, "500s for everyone take it out", func() bool {
-		r.Post(chatPath, whole)
-		return !r.Status().Backends["a"].Serving
-	})
+}
+
+func TestFaultsThatCanariesShareTakeABackendOut(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]func(*sim.Turn){
+		"a crash that reads like a refusal": refuse(http.StatusInternalServerError, "llama runner process has terminated: it does not support this"),
+		"every stream cut":                  func(turn *sim.Turn) { turn.Say(1); turn.Wait(20 * time.Millisecond); turn.Drop() },
+	} {
+		r := newRig(t, fallback)
+		r.a.Script(fault)
+		harness.Eventually(t, name+" takes it out", func() bool { return r.Post(chatPath, streamed).Attempts() == 1 && !r.Status().Backends["a"].Serving })
+	}
+}
+
+func TestBackendBrokenForOneShapeKeepsTheOthers(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		kind          engine.Kind
+		path, request string
+	}{
+		"a server that cannot stream": {engine.Generic, chatPath, streamed},
+		"a broken route":              {engine.VLLM, "/v1/messages", whole},
+	} {
+		r := rigOf(t, sim.Options{Kind: c.kind}, sim.Options{}, fallback)
+		r.a.Script(func(turn *sim.Turn) {
+			if turn.Request.Stream || turn.HTTP.URL.Path != chatPath {
+				turn.Reply(http.StatusOK, "{}")
+			} else {
+				turn.Answer()
+			}
+		})
+		harness.Eventually(t, name+" is passed over", func() bool { return r.Post(c.path, c.request).Attempts() == 1 })
+		r.wantFrom(r.Post(c.path, c.request), "b", 1)
+		r.wantFrom(r.Post(chatPath, whole), "a", 1)
+	}
+}
+
+func TestOneModelsLimitIsNotTheClientsMistake(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, fallback)
+	for _, message := range []string{"Jinja Exception: System role not supported", "input (902 tokens) is too large to process"} {
+		r.a.Script(refuse(http.StatusInternalServerError, message))
+		r.wantFrom(r.Post(chatPath, whole), "b", 2)
+	}
 }
 
 func TestKilledEngineFailsNoRequestInFlight(t *testing.T) {

@@ -72,9 +72,13 @@ func (k Kind) adaptToolChoice(r *wire.Request) (forced bool, err error) {
 	if choice.Forbidden || choice.Only == nil {
 		return choice.Forced, nil
 	}
+	only := map[string]bool{}
+	for _, name := range choice.Only {
+		only[name] = true
+	}
 	var kept [][]byte
 	for tool := range jsonscan.Items(r.Get("tools")) {
-		if slices.Contains(choice.Only, wire.ToolName(tool)) {
+		if only[wire.ToolName(tool)] {
 			kept = append(kept, tool)
 		}
 	}

@@ -37,36 +37,35 @@ var signatures = []struct {
 	fault   Fault
 	phrases []string
 }{
-	{ClientMistake, []string{"content_policy", "content_filter"}},
-	// A full shared KV pool, which is no one request's doing.
+	{ClientMistake, []string{"content_policy", "content_filter", "failed to load image"}},
+	// These come early because the cause that follows them can read like anything below.
+	{Crashed, []string{
+		"enginecore encountered an issue", "compute error", "out of memory", "requires more system memory",
+		"runner has unexpectedly stopped", "runner process has terminated", "failed to load",
+	}},
+	// A full shared KV pool is no one request's doing.
 	{Busy, []string{"context size has been exceeded", "server busy", "no slot available", "overloaded_error"}},
 	{Overflow, []string{
 		"context_length_exceeded", "exceed_context_size_error", "maximum context length", "maximum model length",
 		"max_model_len", "exceeds the available context size", "longer than the model's context length",
 		"exceeds the context length", "longer than the context length", "exceeds the context window",
-		"exceeds maximum context length", "is too large to process", "larger than the max context size",
+		"larger than the max context size",
 	}},
 	{NoRoute, []string{
 		"does not support embeddings", "does not support reranking", "does not support chat", "does not support generate",
 		"does not support completion", "does not logits computation",
 	}},
+	// One model's template or one server's flags.
 	{Unsupported, []string{
 		"does not support", "input is not supported", "is not a multimodal model", "--enable-auto-tool-choice",
-		"--tool-call-parser", "requires --jinja",
+		"--tool-call-parser", "requires --jinja", "jinja exception", "roles must alternate", "is too large to process",
 	}},
 	// llama.cpp and Ollama answer these with 500.
 	{ClientMistake, []string{
 		"json.exception", "parse error at line", "failed to parse messages", "failed to parse tools",
-		"failed to parse tool call arguments", "jinja exception",
-		"roles must alternate", "' is required", `"prompt" must`, `"prompt" elements must`,
+		"failed to parse tool call arguments", "' is required", `"prompt" must`, `"prompt" elements must`,
 		"invalid json schema", "invalid format:", "failed to parse grammar", "vector::_m_default_append",
 	}},
-	// Named so that status and logs can say what happened without quoting the engine.
-	{Crashed, []string{
-		"enginecore encountered an issue", "compute error", "out of memory", "requires more system memory",
-		"runner has unexpectedly stopped", "runner process has terminated", "failed to load",
-	}},
-	{Unavailable, []string{"loading model"}},
 }
 
 // Diagnose reads an error. The phrase that it recognised, if any, is safe to
@@ -85,7 +84,7 @@ func Diagnose(status int, e wire.EngineError) (fault Fault, phrase string) {
 	}
 	for _, signature := range signatures {
 		// A refusal may quote the prompt, and no prompt may make a backend look broken.
-		if refused && signature.fault <= Busy {
+		if refused && (signature.fault == Crashed || signature.fault == Busy) {
 			continue
 		}
 		for _, phrase := range signature.phrases {

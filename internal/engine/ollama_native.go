@@ -181,7 +181,7 @@ func (c *conversation) addPart(m *nativeMessage, part []byte) string {
 		return text(part, "text")
 	case strings.HasSuffix(kind, "tool_use"), kind == "function_call":
 		c.addCall(m, part)
-	case strings.HasSuffix(kind, "tool_result"), kind == "function_call_output":
+	case m.Role != "tool" && (strings.HasSuffix(kind, "tool_result") || kind == "function_call_output"):
 		c.add(nativeMessage{Role: "tool", ToolCallID: text(part, "tool_use_id", "call_id")}, field(part, "content", "output"))
 	case strings.HasSuffix(kind, "thinking"), kind == "reasoning":
 		m.Thinking = text(part, "thinking", "encrypted_content")

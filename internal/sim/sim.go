@@ -105,6 +105,9 @@ func (e *Engine) CloseIdle() {
 	e.server.SetKeepAlivesEnabled(true)
 }
 
+// Model returns the first of the engine's models.
+func (e *Engine) Model() string { return e.options.Load().Models[0] }
+
 // SetModels swaps what the engine serves.
 func (e *Engine) SetModels(models ...string) {
 	o := *e.options.Load()

@@ -92,7 +92,7 @@ func (a *Answer) Event(e Event) Part {
 		return End
 	case string(f.kind) == "message_stop":
 		return a.end()
-	case f.output || bytes.HasSuffix(f.kind, []byte(".delta")) || string(f.kind) == "content_block_delta":
+	case f.output:
 		return Output
 	case f.usage && f.choices == 0 && (a.route == Chat || a.route == Completions):
 		return UsageOnly
@@ -114,6 +114,8 @@ func (a *Answer) Whole(body []byte) Part {
 		return f.verdict
 	case !f.payload:
 		return Broken
+	case f.underway:
+		return Unfinished
 	case a.route.Generates() && a.route != Responses:
 		return a.end()
 	}
@@ -131,12 +133,13 @@ func (a *Answer) end() Part {
 
 // findings are what one JSON text held.
 type findings struct {
-	verdict Part // Failure, Aborted, Broken, or Filler for none
-	kind    []byte
-	choices int
-	output  bool
-	usage   bool
-	payload bool // the member that a whole answer cannot lack
+	verdict  Part // Failure, Aborted, Broken, or Filler for none
+	kind     []byte
+	choices  int
+	output   bool
+	usage    bool
+	underway bool // a response that says it is not done
+	payload  bool // the member that a whole answer cannot lack
 }
 
 func (a *Answer) read(text []byte) (f findings) {
@@ -177,11 +180,17 @@ func (a *Answer) readObject(s *jsonscan.Scanner, f *findings, top bool) {
 				f.kind = jsonscan.Text(s.Value())
 			}
 		case "response", "message", "delta":
-			if top {
+			if s.Peek() == '"' {
+				f.output = f.output || (string(m.Key) == "delta" && !jsonscan.Empty(s.Value()))
+			} else if top {
 				a.readObject(s, f, false)
 			}
+		case "text", "thinking", "partial_json": // of a messages delta
+			f.output = f.output || (a.route == Messages && !jsonscan.Empty(s.Value()))
 		case "status":
-			if status := string(s.Value()); f.verdict == Filler && (status == `"failed"` || status == `"cancelled"`) {
+			status := string(s.Value())
+			f.underway = status == `"in_progress"` || status == `"queued"`
+			if (status == `"failed"` || status == `"cancelled"`) && f.verdict == Filler {
 				f.verdict = Aborted
 			}
 		case "stop_reason":

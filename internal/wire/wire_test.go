@@ -110,6 +110,7 @@ func TestWholeAnswers(t *testing.T) {
 		{Messages, `{"content":null,"stop_reason":"end_turn","usage":{"cache_read_input_tokens":24,"input_tokens":10,"output_tokens":4}}`, End, Usage{34, 4}},
 		{Messages, `{"content":[],"stop_reason":null}`, Unfinished, Usage{}},
 		{Responses, `{"status":"incomplete","error":null,"output":[]}`, End, Usage{}},
+		{Responses, `{"status":"in_progress","output":[]}`, Unfinished, Usage{}},
 		{Responses, `{"status":"cancelled","output":[]}`, Aborted, Usage{}},
 		{Embeddings, `{"data":[],"usage":{"prompt_tokens":5}}`, End, Usage{5, 0}},
 		{Embeddings, `{"data":null}`, Broken, Usage{}},
