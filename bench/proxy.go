@@ -15,13 +15,13 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// HAProxy runs as a blind relay: no log, no checks, and each token sent at once.
+// HAProxy runs as a blind relay, with no log and no checks. It is left to gather
+// small writes as it does by default; `option http-no-delay` would make it dearer.
 const haproxyConfig = `global
   nbthread 1
   maxconn 2000
 defaults
   mode http
-  option http-no-delay
   http-reuse always
   timeout connect 5s
   timeout client 60s

@@ -6,8 +6,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -309,4 +312,41 @@ func TestSlowReaderHoldsTheEngineBackAndNoOneElse(t *testing.T) {
 	r.wantStream("a", 1)
 	r.wantStream("a", 1)
 	readUntil(t, lines, "[DONE]")
+}
+
+func TestFaultsLeaveNoGoroutineOrSocketBehind(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, balanced+", ping: 20ms, timeouts: {first_token: 300ms, stall: 300ms, total: 1s}")
+	before := r.Metrics()
+	faults := slices.Concat(slices.Collect(maps.Values(earlyFaults)), []func(*sim.Turn){
+		(*sim.Turn).Answer, (*sim.Turn).Hang, func(turn *sim.Turn) { turn.Say(3); turn.Hang() },
+	})
+	for _, e := range []*sim.Engine{r.a, r.b} {
+		e.Script(func(turn *sim.Turn) {
+			if turn.Request.Get("max_tokens") != nil || turn.Number%2 == 0 {
+				turn.Answer()
+			} else {
+				faults[turn.Number/2%len(faults)](turn)
+			}
+		})
+	}
+	var clients sync.WaitGroup
+	for range 8 {
+		clients.Go(func() {
+			for i := range 40 {
+				ctx, leave := context.WithTimeout(t.Context(), []time.Duration{time.Millisecond, 60 * time.Millisecond, time.Minute}[i%3])
+				if resp, err := r.Open(ctx, http.MethodPost, chatPath, []string{whole, streamed}[i%2], "Connection: close"); err == nil {
+					_, _ = io.Copy(io.Discard, resp.Body)
+					resp.Body.Close()
+				}
+				leave()
+			}
+		})
+	}
+	clients.Wait()
+	harness.Eventually(t, "all is as it was", func() bool {
+		now := r.Metrics()
+		return now["go_goroutines"] <= before["go_goroutines"]+2 && now["process_open_fds"] <= before["process_open_fds"]+2 &&
+			now[`fitgate_backend_in_flight{backend="a"}`]+now[`fitgate_backend_in_flight{backend="b"}`] == 0
+	})
 }
