@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"fitgate/internal/engine"
@@ -47,6 +48,7 @@ type Engine struct {
 
 	mu     sync.Mutex
 	server *http.Server
+	port   syscall.RawConn
 	turns  []*Turn
 }
 
@@ -79,12 +81,16 @@ func (e *Engine) Restart() error {
 	}
 	o.Address = ln.Addr().String()
 	e.options.Store(&o)
+	port, err := ln.(*net.TCPListener).SyscallConn()
+	if err != nil {
+		return err
+	}
 	if o.TLS != nil {
 		ln = tls.NewListener(ln, o.TLS)
 	}
 	server := &http.Server{Handler: e, ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Second, ErrorLog: log.New(io.Discard, "", 0)}
 	e.mu.Lock()
-	e.server = server
+	e.server, e.port = server, port
 	e.mu.Unlock()
 	go func() { _ = server.Serve(ln) }() // until Stop
 	return nil
@@ -94,6 +100,8 @@ func (e *Engine) Restart() error {
 func (e *Engine) Stop() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	// Closing is not enough while a child that a test is starting holds a copy of the socket.
+	_ = e.port.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_RDWR) })
 	e.server.Close()
 }
 
