@@ -112,7 +112,7 @@ func (a *attempt) ask() result {
 	if a.request.Stream && !a.answersInJSON() {
 		return a.openStream()
 	}
-	if r := a.readBody(maxAnswer); r.outcome != pending {
+	if r := a.readBody(); r.outcome != pending {
 		return r
 	}
 	switch part := a.answer.Whole(a.out); {
@@ -140,9 +140,9 @@ func (a *attempt) send(path string, body [][]byte) result {
 	return result{}
 }
 
-func (a *attempt) readBody(limit int) result {
+func (a *attempt) readBody() result {
 	var err error
-	if a.out, err = a.exchange.ReadAll(a.out[:0], limit); err != nil {
+	if a.out, err = a.exchange.ReadAll(a.out[:0], maxAnswer); err != nil {
 		return a.interrupted(err)
 	}
 	return result{}

@@ -117,10 +117,12 @@ func (b *backend) reason(full bool) string {
 		return v.problem + ": " + v.detail
 	case v.problem != "":
 		return v.problem
-	case b.breaker.open.Load():
-		return b.breaker.reason(full)
+	case !b.breaker.open.Load():
+		return ""
+	case full:
+		return b.breaker.reason()
 	}
-	return ""
+	return "breaker open"
 }
 
 // logChange logs that the backend has begun or ceased to serve, if it has.

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// tripAfter failures in a row take a backend out.
+	// tripAfter failures in a row accuse a backend.
 	tripAfter = 3
 	// trialGap spaces the requests that a backend which is out gets when no other is left.
 	trialGap = 500 * time.Millisecond
@@ -20,9 +20,9 @@ const (
 
 type counter = gobreaker.TwoStepCircuitBreaker[struct{}]
 
-// A breaker takes a failing backend out. It comes back through a canary, not
-// through a client's request, which a hung engine would hold for minutes; so
-// gobreaker never half-opens by itself here, and is replaced on recovery.
+// A breaker takes a failing backend out. It comes back through a canary. A
+// client's request, which a hung engine would hold for minutes, is risked only when
+// no other backend is left; so gobreaker never half-opens here, and is replaced on recovery.
 type breaker struct {
 	counter atomic.Pointer[counter]
 	open    atomic.Bool
@@ -136,12 +136,9 @@ func (k *breaker) state() gobreaker.State {
 	return gobreaker.StateOpen
 }
 
-func (k *breaker) reason(full bool) string {
+func (k *breaker) reason() string {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if !full {
-		return "breaker open"
-	}
 	reason := "breaker open: it " + outcomes[k.cause.outcome].message
 	if k.cause.detail != "" {
 		reason += fmt.Sprintf(" (%s)", k.cause.detail)

@@ -34,7 +34,7 @@ func (a *attempt) checkFit() result {
 	}
 	r := a.send(check.Path, [][]byte{check.Body})
 	if r.outcome == pending {
-		r = a.readBody(maxAnswer)
+		r = a.readBody()
 	}
 	a.exchange.Close()
 	switch r.outcome {

@@ -22,7 +22,7 @@ func (c *call) refuse(ctx *fasthttp.RequestCtx, why outcome, message string) {
 // reply ends a call with a whole answer or an error.
 func (c *call) reply(ctx *fasthttp.RequestCtx) {
 	r, header := &c.result, &ctx.Response.Header
-	c.status = cmp.Or(r.status, outcomes[r.outcome].status)
+	c.status = r.httpStatus()
 	ctx.SetStatusCode(c.status)
 	ctx.SetContentType("application/json")
 	c.labelAnswer(ctx, r.backend)
@@ -69,10 +69,12 @@ func (c *call) label(ctx *fasthttp.RequestCtx, backend string, attempts int) {
 	}
 }
 
+func (r *result) httpStatus() int { return cmp.Or(r.status, outcomes[r.outcome].status) }
+
 // forClient words a failure. It gives away no address and no credential.
 func (r *result) forClient() wire.Error {
 	rule := &outcomes[r.outcome]
-	e := wire.Error{Status: cmp.Or(r.status, rule.status), Code: rule.name, Message: r.message}
+	e := wire.Error{Status: r.httpStatus(), Code: rule.name, Message: r.message}
 	switch {
 	case e.Message != "":
 	case r.backend != nil:

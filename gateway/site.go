@@ -165,7 +165,7 @@ func (s *site) refresh(ctx context.Context) {
 }
 
 // identify waits until the engine has had its chance to say what it is, since a
-// request in the wrong engine's form can be answered wrongly. A limit of 0 is none.
+// request in the wrong engine's form can be answered wrongly. A limit of 0 waits the survey out.
 func (s *site) identify(ctx context.Context, limit time.Duration) {
 	s.await(ctx, s.firstDone, cmp.Or(limit, 2*surveyTimeout))
 	if s.state.Load().unsure {

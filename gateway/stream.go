@@ -27,6 +27,10 @@ type streamState struct {
 	conclusion result // pending until the stream has ended
 }
 
+func (s *streamState) failed() bool {
+	return s.conclusion.outcome != pending && s.conclusion.outcome != answered
+}
+
 // openStream reads up to the first real output and holds all of it back, so
 // that until then any failure can fall back unseen.
 func (a *attempt) openStream() result {
@@ -38,7 +42,7 @@ func (a *attempt) openStream() result {
 			return result{outcome: malformed, detail: "events without end, and no output"}
 		}
 	}
-	if a.conclusion.outcome != pending && a.conclusion.outcome != answered {
+	if a.failed() {
 		return a.conclusion
 	}
 	a.promptWasRead()
@@ -53,8 +57,7 @@ func (a *attempt) openStream() result {
 func (a *attempt) relay(client io.Writer) {
 	a.client = client
 	for heard := 0; ; a.readEvents() {
-		failed := a.conclusion.outcome != pending && a.conclusion.outcome != answered
-		if failed {
+		if a.failed() {
 			a.conclusion.backend = a.backend
 			a.out = a.answer.AppendError(a.out, a.request.Route, a.conclusion.forClient())
 		}

@@ -85,7 +85,7 @@ func (k Kind) adaptToolChoice(r *wire.Request) (forced bool, err error) {
 	if len(kept) == 0 {
 		return false, fmt.Errorf("tool_choice names %.100q, which is not among the tools", choice.Only[0])
 	}
-	r.Set("tools", wrap(kept...))
+	r.Set("tools", jsonscan.List(kept...))
 	switch {
 	case r.Route == wire.Messages: // a name there already means "any"
 	case choice.Forced:
@@ -139,7 +139,7 @@ func adaptLlamaHistory(r *wire.Request) {
 		}
 	}
 	if changed {
-		r.Set("input", wrap(items...))
+		r.Set("input", jsonscan.List(items...))
 	}
 }
 

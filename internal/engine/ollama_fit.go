@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"fmt"
 	"strconv"
 
@@ -110,7 +109,7 @@ func KeepWithin(r *wire.Request, checkAnswer []byte, context int) bool {
 	if !r.Route.Generates() {
 		return true
 	}
-	room := context - jsonscan.Count(jsonscan.Get(bytes.TrimSpace(checkAnswer), "prompt_eval_count"))
+	room := context - jsonscan.Count(jsonscan.Get(checkAnswer, "prompt_eval_count"))
 	if room < minRoom {
 		return false
 	}

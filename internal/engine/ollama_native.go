@@ -117,15 +117,10 @@ func nativeMessages(r *wire.Request) []nativeMessage {
 		if role := text(item, "role"); role != "" {
 			c.add(nativeMessage{Role: role}, field(item, "content"))
 		} else { // a call, its result or reasoning, which responses has as items of their own
-			c.add(nativeMessage{Role: "assistant"}, wrap(item))
+			c.add(nativeMessage{Role: "assistant"}, jsonscan.List(item))
 		}
 	}
 	return c.messages
-}
-
-// wrap returns JSON values as a list.
-func wrap(values ...[]byte) []byte {
-	return slices.Concat([]byte("["), bytes.Join(values, []byte(",")), []byte("]"))
 }
 
 // addChatMessage makes a message of each part of the content.
@@ -142,7 +137,7 @@ func (c *conversation) addChatMessage(message []byte) {
 		c.add(m, content)
 	}
 	for part := range jsonscan.Items(content) {
-		c.add(m, wrap(part))
+		c.add(m, jsonscan.List(part))
 		m = nativeMessage{Role: m.Role}
 	}
 }

@@ -3,6 +3,7 @@ package jsonscan
 import (
 	"bytes"
 	"iter"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -27,6 +28,11 @@ func Quote(text string) []byte { return AppendQuote(nil, text) }
 func AppendQuote[T ~[]byte | ~string](dst []byte, text T) []byte {
 	dst, _ = jsontext.AppendQuote(dst, text)
 	return dst
+}
+
+// List returns JSON values as an array.
+func List(values ...[]byte) []byte {
+	return slices.Concat([]byte("["), bytes.Join(values, []byte(",")), []byte("]"))
 }
 
 // Count returns a scanned whole number from 0 to 10^15, and 0 for any other value.

@@ -146,7 +146,7 @@ func (r *Request) SetDefault(name string, value []byte) {
 		return
 	case name == "stop" && r.Route == Messages:
 		if name = "stop_sequences"; value[0] == '"' {
-			value = slices.Concat([]byte("["), value, []byte("]"))
+			value = jsonscan.List(value)
 		}
 	case (r.Route == Responses || r.Route == Messages) && slices.Contains(chatShaped, name):
 		return
